@@ -1,0 +1,1 @@
+"""Trials, results, tables and their file formats. Knows no device."""

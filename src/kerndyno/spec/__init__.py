@@ -1,0 +1,1 @@
+"""What the user describes: problems, kernels, launches, arguments and types. Plain data."""

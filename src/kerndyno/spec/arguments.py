@@ -1,0 +1,110 @@
+"""The buffers and scalars that a kernel takes."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from kerndyno.spec import dtypes
+from kerndyno.spec.errors import Error
+
+Shape = int | Sequence[int]
+
+
+def as_shape(shape: Shape) -> tuple[int, ...]:
+    sizes: Sequence[Any] = shape if isinstance(shape, Sequence) else (shape,)
+    try:
+        whole = tuple(operator.index(size) for size in sizes)
+    except TypeError:
+        raise Error(f"A shape is an integer or a tuple of integers, not {shape!r}. Divide with //.") from None
+    if any(size < 0 for size in whole):
+        raise Error(f"The shape {whole} has a negative size. Check how it is computed.")
+    return whole
+
+
+def as_scalar(value: object, what: str) -> np.generic:
+    """A value that a kernel takes by value. It must carry its own type."""
+    if isinstance(value, bool):
+        return np.bool_(value)
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
+    if isinstance(value, np.generic):
+        dtypes.resolve(value.dtype)
+        return value
+    if isinstance(value, int | float):
+        example = "np.int32" if isinstance(value, int) else "np.float32"
+        raise Error(
+            f"{what} is a Python {type(value).__name__}, which has no fixed width. "
+            f"Give it the kernel's type, as in {example}({value!r})."
+        )
+    raise Error(f"{what} is of type {type(value).__name__}. Pass a buffer or a NumPy scalar.")
+
+
+def _tolerance(value: float | None, name: str) -> float | None:
+    if value is not None and not (isinstance(value, int | float | np.number) and 0 <= value < math.inf):
+        raise Error(f"{name}={value!r} is not a tolerance. Give a finite number that is 0 or more.")
+    return None if value is None else float(value)
+
+
+class BufferArgument:
+    """An array in the memory of the device."""
+
+    def __init__(self, shape: Shape, dtype: DTypeLike) -> None:
+        self.shape = as_shape(shape)
+        self.dtype = dtypes.resolve(dtype)
+
+    @property
+    def nbytes(self) -> int:
+        return dtypes.stored_bytes(self.shape, self.dtype)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.shape}, {str(self.dtype)!r})"
+
+
+class In(BufferArgument):
+    """An array that the kernel reads, and must leave as it is."""
+
+    def __init__(self, array: ArrayLike) -> None:
+        array = np.asarray(array)
+        super().__init__(array.shape, array.dtype)
+        self.array = array.astype(self.dtype, copy=False)
+
+
+class InOut(BufferArgument):
+    """An array that the kernel changes in place. Every run starts from these values."""
+
+    def __init__(self, array: ArrayLike, *, rtol: float | None = None, atol: float | None = None) -> None:
+        given = In(array)
+        super().__init__(given.shape, given.dtype)
+        self.array = given.array
+        self.rtol, self.atol = _tolerance(rtol, "rtol"), _tolerance(atol, "atol")
+
+
+class Out(BufferArgument):
+    """An array that the kernel must write in full. It starts poisoned."""
+
+    def __init__(self, shape: Shape, dtype: DTypeLike, *, rtol: float | None = None, atol: float | None = None) -> None:
+        super().__init__(shape, dtype)
+        self.rtol, self.atol = _tolerance(rtol, "rtol"), _tolerance(atol, "atol")
+
+
+class Scratch(BufferArgument):
+    """Working memory, never compared. It starts poisoned; `zero=True` clears it inside the timed run."""
+
+    def __init__(self, shape: Shape, dtype: DTypeLike, zero: bool = False) -> None:
+        super().__init__(shape, dtype)
+        self.zero = zero
+
+
+Argument = In | InOut | Out | Scratch | np.generic
+
+
+def as_argument(value: object, what: str) -> Argument:
+    if isinstance(value, In | InOut | Out | Scratch):
+        return value
+    if isinstance(value, np.ndarray) and value.ndim > 0:
+        raise Error(f"{what} is a bare array. Say how the kernel uses it: kd.In(array) or kd.InOut(array).")
+    return as_scalar(value, what)

@@ -1,0 +1,97 @@
+"""`Kernel`: a source, its parameters and how to launch it."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from kerndyno.spec.arguments import Scratch
+from kerndyno.spec.callbacks import Callback
+from kerndyno.spec.errors import Error, suggest
+from kerndyno.spec.expressions import Expression
+from kerndyno.spec.launch import Launch, Step
+from kerndyno.spec.rules import Where, conditions
+from kerndyno.spec.source import language_of, read_source
+from kerndyno.spec.values import distinct, plain, require_identifier
+
+StrPath = str | os.PathLike[str]
+
+
+def calling_folder() -> Path:
+    """The folder of the file that called into kerndyno; in a notebook, the working folder."""
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith(("kerndyno.spec", "kerndyno.runner")):
+        frame = frame.f_back
+    file = frame.f_globals.get("__file__") if frame else None
+    return Path(file).absolute().parent if file else Path.cwd()
+
+
+def listed(values: Iterable[Any] | StrPath) -> tuple[Any, ...]:
+    """One name or path, or several, as a tuple."""
+    return (values,) if isinstance(values, str | os.PathLike) else tuple(values)
+
+
+class Kernel:
+    """One implementation of a problem. See docs/problems.md for each argument."""
+
+    def __init__(
+        self,
+        path: StrPath | None = None,
+        *,
+        source: str | None = None,
+        language: str | None = None,
+        entry: str | None = None,
+        name: str | None = None,
+        params: Mapping[str, Iterable[Any]] | None = None,
+        default: Mapping[str, Any] | None = None,
+        where: Where = None,
+        derived: Mapping[str, str] | None = None,
+        constants: Mapping[str, Any] | Callable[..., Mapping[str, Any]] | None = None,
+        args: Sequence[str] | None = None,
+        symbols: Sequence[str] = (),
+        scratch: Mapping[str, Scratch] | Callable[..., Mapping[str, Scratch]] | None = None,
+        launch: Launch | Sequence[Step] | Callable[..., Launch | Sequence[Step]] | None = None,
+        baseline: bool = False,
+        include_dirs: Sequence[StrPath] = (),
+        options: Sequence[str] = (),
+    ) -> None:
+        if (path is None) == (source is None):
+            raise Error("A kernel takes either a path, or source= with language=.")
+        self.folder = calling_folder()
+        self.path = None if path is None else self.folder / path
+        self.source = source
+        self.language = language_of(self.path, language)
+        self.entry = entry or (self.path.stem if self.path else name) or ""
+        self.name = name or (self.path.name if self.path else self.entry)
+        if not self.name:
+            raise Error("A kernel given as source= needs entry=, the name of the function to run.")
+        self.params = {key: distinct(values, f"The parameter {key!r}") for key, values in (params or {}).items()}
+        self.default = {key: plain(value, f"The default of {key!r}") for key, value in (default or {}).items()}
+        self.where = conditions(where, f"`where` of {self.name}")
+        self.derived = {key: Expression(text, f"`derived` of {self.name}") for key, text in (derived or {}).items()}
+        self.constants = self._callback(constants or {}, "constants")
+        self.args = None if args is None else listed(args)
+        self.symbols = listed(symbols)
+        self.scratch = self._callback(scratch or {}, "scratch")
+        self.launch = self._callback(Launch() if launch is None else launch, "launch")
+        self.baseline = baseline
+        self.include_dirs = tuple(self.folder / folder for folder in listed(include_dirs))
+        self.options = tuple(str(option) for option in listed(options))
+        if launch is None and self.language not in ("c", "cpp"):
+            raise Error(f"{self.name} needs launch=, such as lambda n: kd.Launch.cover(n, block=256).")
+        for key in (*self.params, *self.derived):
+            require_identifier(key, f"In {self.name}, the parameter")
+        for key in self.default:
+            if key not in self.params:
+                raise Error(f"The default of {self.name} sets {key!r}, not a parameter. {suggest(key, self.params)}")
+
+    def _callback(self, value: Any, role: str) -> Callback:
+        return Callback(value if callable(value) else lambda: value, f"`{role}` of {self.name}")
+
+    def read(self) -> str:
+        """The source as it is now."""
+        return read_source(self.path) if self.path else self.source or ""
+
+    def __repr__(self) -> str:
+        return f"Kernel({self.name!r})"

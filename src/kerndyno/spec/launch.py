@@ -1,0 +1,96 @@
+"""How a kernel is started: its grid, and the steps of a run."""
+
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kerndyno.spec.arguments import as_scalar
+from kerndyno.spec.errors import Error
+
+Extent = int | Sequence[int]
+Triple = tuple[int, int, int]
+
+
+def _count(value: Any, what: str) -> int:
+    try:
+        whole = operator.index(value)
+    except TypeError:
+        raise Error(f"A launch's {what} must be whole, not {value!r}. Use // or kd.Launch.cover.") from None
+    if whole < 0:
+        raise Error(f"A launch's {what} cannot be negative ({whole}). Check how it is computed.")
+    return whole
+
+
+def _triple(extent: Extent, what: str) -> Triple:
+    sizes = [_count(size, what) for size in (extent if isinstance(extent, Sequence) else (extent,))]
+    if not 1 <= len(sizes) <= 3:
+        raise Error(f"A launch's {what} has one to three dimensions, not {len(sizes)}.")
+    x, y, z = (*sizes, 1, 1)[:3]
+    return x, y, z
+
+
+@dataclass(frozen=True, init=False)
+class Launch:
+    """A grid of blocks. `stream` is any label: steps with different labels may overlap."""
+
+    grid: Triple
+    block: Triple
+    shared_bytes: int
+    stream: int | str | None
+    cluster: Triple | None
+    cooperative: bool
+
+    def __init__(
+        self,
+        grid: Extent = 1,
+        block: Extent = 32,
+        shared_bytes: int = 0,
+        stream: int | str | None = None,
+        cluster: Extent | None = None,
+        cooperative: bool = False,
+    ) -> None:
+        if not isinstance(stream, int | str | None):
+            raise Error(f"A launch's stream is a label, such as 1 or 'copy', not {stream!r}.")
+        vars(self).update(
+            grid=_triple(grid, "grid"),
+            block=_triple(block, "block"),
+            shared_bytes=_count(shared_bytes, "shared_bytes"),
+            stream=stream,
+            cluster=None if cluster is None else _triple(cluster, "cluster"),
+            cooperative=bool(cooperative),
+        )
+
+    @property
+    def total_threads(self) -> int:
+        return math.prod(self.grid) * math.prod(self.block)
+
+    @classmethod
+    def cover(cls, n: Extent, block: Extent, per_thread: Extent = 1, **options: Any) -> "Launch":
+        """The smallest grid whose threads cover `n` items. `options` are the other arguments of `Launch`."""
+        spans = [b * p for b, p in zip(_triple(block, "block"), _triple(per_thread, "per_thread"), strict=True)]
+        if 0 in spans:
+            raise Error(f"A block of {block} threads with {per_thread} items each covers nothing. Use 1 or more.")
+        grid = [max(1, -(-size // span)) for size, span in zip(_triple(n, "size"), spans, strict=True)]
+        return cls(grid, block, **options)
+
+
+@dataclass(frozen=True, init=False)
+class Step:
+    """One launch of a run. `args` lists argument or scratch names and NumPy scalars; by default, the kernel's."""
+
+    entry: str
+    launch: Launch
+    args: tuple[str | np.generic, ...] | None
+
+    def __init__(
+        self, entry: str, launch: Launch | None = None, args: Sequence[str | np.generic] | None = None
+    ) -> None:
+        if not isinstance(entry, str) or not isinstance(launch, Launch | None) or isinstance(args, str):
+            raise Error("Write a step as kd.Step('entry', kd.Launch(...), ['name', np.int32(1), ...]).")
+        if args is not None:
+            args = tuple(a if isinstance(a, str) else as_scalar(a, f"An argument of step {entry!r}") for a in args)
+        vars(self).update(entry=entry, launch=launch or Launch(), args=args)

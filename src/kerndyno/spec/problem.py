@@ -1,0 +1,149 @@
+"""`Problem`: the cases, the data, the right answer and the kernels that compete on it."""
+
+import copy
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from kerndyno.spec import dtypes
+from kerndyno.spec.callbacks import Callback
+from kerndyno.spec.errors import Error, suggest
+from kerndyno.spec.kernel import Kernel
+from kerndyno.spec.values import Case, distinct, plain, require_identifier
+
+RESERVED = ("rng", "device")
+
+
+class Axis:
+    """The values of one axis, and which sizes between them are legal.
+
+    An axis of integers is a size unless `categorical=True`; any other axis is categorical.
+    """
+
+    def __init__(self, values: Iterable[Any], multiple_of: int = 1, categorical: bool | None = None) -> None:
+        self.values = distinct(values, "An axis")
+        whole = all(type(value) is int for value in self.values)
+        self.categorical = not whole if categorical is None else categorical
+        self.multiple_of = multiple_of
+        if type(multiple_of) is not int or multiple_of < 1:
+            raise Error(f"multiple_of={multiple_of!r} must be an integer, 1 or more.")
+        if not whole and (multiple_of != 1 or not self.categorical):
+            raise Error(f"The values of a size axis are integers, not {self.values}. Leave it categorical.")
+        if odd := [value for value in self.values if whole and value % multiple_of]:
+            raise Error(f"The axis value {odd[0]} is not a multiple of {multiple_of}. Round it, or drop multiple_of.")
+
+    def __repr__(self) -> str:
+        return f"Axis({list(self.values)})"
+
+
+class Problem:
+    """What to compute. See docs/problems.md for each argument."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        args: Callable[..., Mapping[str, Any]] | Mapping[str, Any],
+        kernels: Sequence[Kernel],
+        axes: Mapping[str, Axis | Iterable[Any]] | None = None,
+        cases: Sequence[Mapping[str, Any]] | None = None,
+        reference: Callable[..., Any] | None = None,
+        check: Callable[..., Any] | None = None,
+        bytes: Callable[..., float] | float | None = None,
+        flops: Callable[..., float] | float | None = None,
+        data_seed: int = 0,
+    ) -> None:
+        self.name = name
+        if not isinstance(name, str) or not name:
+            raise Error(f"A problem's first argument is its name, not {name!r}.")
+        if axes is not None and cases is not None:
+            raise Error(f"{name} has both axes= and cases=. Keep one.")
+        if type(data_seed) is not int or data_seed < 0:
+            raise Error(f"data_seed={data_seed!r} must be an integer, 0 or more.")
+        self.kernels = (kernels,) if isinstance(kernels, Kernel) else tuple(kernels)
+        self.data_seed = data_seed
+        self.args = self._callback(args, "args")
+        self.reference = None if reference is None else Callback(reference, f"`reference` of {name}")
+        self.check = None if check is None else Callback(check, f"`check` of {name}")
+        self.bytes = self._callback(bytes, "bytes")
+        self.flops = self._callback(flops, "flops")
+        if cases is None:
+            self._set_axes({key: _axis(key, values) for key, values in (axes or {}).items()})
+        else:
+            self._set_cases(cases)
+        self.args.require({*self.axes, *RESERVED})
+        self._check_kernels()
+
+    def with_axes(self, **values: Axis | Iterable[Any]) -> "Problem":
+        """The same problem with other values on some axes, as `--axis` gives it."""
+        changed = {}
+        for key, given in values.items():
+            if key not in self.axes:
+                raise Error(f"{self.name} has no axis {key!r}. {suggest(key, self.axes)}")
+            old, new = self.axes[key], _axis(key, given)
+            if all(type(value) is int for value in old.values) and not isinstance(given, Axis):
+                # The command line reads 1e6 as a float.
+                sizes = [int(v) if isinstance(v, float) and v.is_integer() else v for v in new.values]
+                if bad := [size for size in sizes if type(size) is not int]:
+                    raise Error(f"The axis {key!r} takes integers, such as 4096 or 1M, not {bad[0]!r}.")
+                new = Axis(sizes, old.multiple_of, old.categorical)
+            changed[key] = new
+        other = copy.copy(self)
+        other.axes = {**self.axes, **changed}
+        settings = [dict(zip(changed, row, strict=True)) for row in itertools.product(*_values(changed))]
+        if self._is_product:
+            other._set_axes(other.axes)
+        elif all(set(axis.values) <= set(self.axes[key].values) for key, axis in changed.items()):
+            other._set_cases([case for case in self.cases if any(s.items() <= case.items() for s in settings)])
+        else:
+            other._set_cases([{**case, **setting} for case in self.cases for setting in settings])
+        return other
+
+    def _callback(self, value: Any, role: str) -> Callback:
+        return Callback(value if callable(value) else lambda: value, f"`{role}` of {self.name}")
+
+    def _set_axes(self, axes: dict[str, Axis]) -> None:
+        self.axes, self._is_product = axes, True
+        self.cases: list[Case] = [dict(zip(axes, row, strict=True)) for row in itertools.product(*_values(axes))]
+
+    def _set_cases(self, cases: Sequence[Mapping[str, Any]]) -> None:
+        if not cases or not all(isinstance(case, Mapping) and case.keys() == cases[0].keys() for case in cases):
+            raise Error(f"The cases of {self.name} must be one or more dicts with the same keys.")
+        self.axes, self._is_product = {key: _axis(key, [case[key] for case in cases]) for key in cases[0]}, False
+        rows = dict.fromkeys(tuple(plain(case[key], f"The axis {key!r}") for key in self.axes) for case in cases)
+        self.cases = [dict(zip(self.axes, row, strict=True)) for row in rows]
+
+    def _check_kernels(self) -> None:
+        if not self.kernels or not all(isinstance(kernel, Kernel) for kernel in self.kernels):
+            raise Error(f"{self.name} needs kernels=[kd.Kernel(...)], with at least one.")
+        for name, count in Counter(kernel.name for kernel in self.kernels).items():
+            if count > 1:
+                raise Error(f"{self.name} has {count} kernels named {name!r}. Give each its own name=.")
+        for kernel in self.kernels:
+            for name, count in Counter((*RESERVED, *self.axes, *kernel.params, *kernel.derived)).items():
+                if count > 1:
+                    raise Error(
+                        f"In {kernel.name}, {name!r} has two meanings. Axes, parameters, derived values, "
+                        "`rng` and `device` share one set of names: rename one."
+                    )
+            known = {*self.axes, *kernel.params}
+            for name, expression in kernel.derived.items():
+                expression.require(known)
+                known.add(name)
+
+    def __repr__(self) -> str:
+        return f"Problem({self.name!r})"
+
+
+def _values(axes: Mapping[str, Axis]) -> list[tuple[Any, ...]]:
+    return [axis.values for axis in axes.values()]
+
+
+def _axis(name: str, values: Axis | Iterable[Any]) -> Axis:
+    require_identifier(name, "The axis")
+    axis = values if isinstance(values, Axis) else Axis(distinct(values, f"The axis {name!r}"))
+    for value in axis.values:
+        if name == "dtype" or value in dtypes.NAMES:
+            dtypes.resolve(value)
+    return axis
