@@ -1,0 +1,74 @@
+"""`replay`: score a strategy on a recorded space, with no device."""
+
+import os
+import statistics
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from kerndyno.searching.objective import evaluate
+from kerndyno.searching.recorded import Recording, read_recording
+from kerndyno.searching.strategies import make_strategy, whole_number
+from kerndyno.spec.values import Config
+
+
+@dataclass(frozen=True)
+class Run:
+    """One search. `score` is the best time in the space over the best found, and 0 if every config tried failed."""
+
+    seed: int
+    evaluations: int
+    config: Config | None
+    time_ms: float | None
+    score: float
+
+
+@dataclass(frozen=True)
+class Replay:
+    """A strategy's mean `score` over `runs`. `overhead_s` is its own time for each evaluation."""
+
+    space: str
+    strategy: str
+    budget: int
+    configs: int
+    best_ms: float
+    score: float
+    standard_error: float | None
+    overhead_s: float
+    runs: tuple[Run, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": 1, **asdict(self)}
+
+
+def replay(
+    space: str | os.PathLike[str], *, strategy: str = "default", budget: int = 100, seed: int = 0, seeds: int = 20
+) -> Replay:
+    """Search the space recorded in a CSV file `seeds` times, with seeds from `seed` up."""
+    seed, seeds = whole_number(seed, "seed"), whole_number(seeds, "number of seeds", least=1)
+    recording = read_recording(Path(space))
+    began = time.perf_counter()
+    runs = tuple(_run(recording, strategy, budget, each) for each in range(seed, seed + seeds))
+    elapsed_s = time.perf_counter() - began
+    scores = [run.score for run in runs]
+    return Replay(
+        space=os.fspath(space),
+        strategy=strategy,
+        budget=int(budget),
+        configs=len(recording.times_ms),
+        best_ms=recording.best_ms,
+        score=statistics.fmean(scores),
+        standard_error=statistics.stdev(scores) / seeds**0.5 if seeds > 1 else None,
+        overhead_s=elapsed_s / sum(run.evaluations for run in runs),
+        runs=runs,
+    )
+
+
+def _run(recording: Recording, strategy: str, budget: int, seed: int) -> Run:
+    tried = list(evaluate(make_strategy(strategy, recording.space, budget, seed), recording.time_ms))
+    timed = [(config, time_ms) for config, time_ms in tried if time_ms is not None]
+    if not timed:
+        return Run(seed, len(tried), None, None, 0.0)
+    config, time_ms = min(timed, key=lambda pair: pair[1])
+    return Run(seed, len(tried), config, time_ms, recording.best_ms / time_ms)

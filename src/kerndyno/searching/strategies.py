@@ -1,0 +1,74 @@
+"""Strategies by name, and the book-keeping that they share."""
+
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice
+from typing import Any, Protocol
+
+from kerndyno.searching.groups import Point
+from kerndyno.searching.space import Space, TooSparse
+from kerndyno.spec.errors import Error, suggest
+from kerndyno.spec.values import Config
+
+STRATEGIES = ("default", "exhaustive", "random")
+_BATCH = 512
+
+
+class Strategy(Protocol):
+    def ask(self) -> list[Config]:
+        """The next batch of valid configs, none of them given before. Empty once the budget or the space is spent."""
+
+    def tell(self, config: Config, cost: float | None) -> None:
+        """The cost of a config, or None if it failed. Tell the whole batch, in any order, before asking again."""
+
+
+def make_strategy(
+    name: str, space: Space, budget: int, seed: int, start: Sequence[Mapping[str, Any]] = (), *, anytime: bool = False
+) -> Strategy:
+    """A search of at most `budget` configs that begins with those of `start` that are in the space.
+
+    `anytime` says that the caller may stop before the budget is spent, so that order matters even in a small space.
+    """
+    if name not in STRATEGIES:
+        raise Error(f"There is no strategy {name!r}. {suggest(str(name), STRATEGIES)}")
+    budget, rng = whole_number(budget, "budget", least=1), random.Random(str(whole_number(seed, "seed")))
+    first = list(dict.fromkeys(point for config in start if (point := space.point(config)) is not None))
+    if name == "random":
+        return Sweep(space, chain(first, space.sample(rng)), budget)
+    if name == "exhaustive" or (not anytime and space.count(budget, quick=True) is not None):
+        return Sweep(space, chain(first, _in_order(space, rng)), budget)
+    return Sweep(space, chain(first, space.sample(rng)), budget)
+
+
+def whole_number(value: Any, what: str, least: int | None = None) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or (least is not None and value < least):
+        raise Error(f"The {what} must be a whole number{'' if least is None else f', {least} or more'}, not {value!r}.")
+    return int(value)
+
+
+class Sweep:
+    """Hands out points in a given order, whatever they cost."""
+
+    def __init__(self, space: Space, points: Iterator[Point], budget: int) -> None:
+        self._configs = map(space.config, islice(_without_repeats(points), min(budget, 2**62)))
+
+    def ask(self) -> list[Config]:
+        return list(islice(self._configs, _BATCH))
+
+    def tell(self, config: Config, cost: float | None) -> None:
+        pass
+
+
+def _in_order(space: Space, rng: random.Random) -> Iterator[Point]:
+    try:
+        yield from space.points()
+    except TooSparse:
+        yield from space.sample(rng)
+
+
+def _without_repeats(points: Iterator[Point]) -> Iterator[Point]:
+    seen = set()
+    for point in points:
+        if point not in seen:
+            seen.add(point)
+            yield point
