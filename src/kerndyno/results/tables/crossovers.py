@@ -1,0 +1,76 @@
+"""Where two neighbouring parts of a fit meet: which size to measure next, and where to put the bound."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+from kerndyno.results.tables.fitting import FAILED, Cut, Fit, Losses, regions
+from kerndyno.results.tables.model import Point
+from kerndyno.results.tables.sizes import distance, log_size, partway, round_between, roundest
+
+_NARROW = 1.1
+_BOUND_SLACK = 1.02
+
+
+@dataclass(frozen=True)
+class Crossover:
+    """On `axis`, the lower part was measured up to `last` and the upper part from `first`. `points` are the closest
+    two across that gap, and `leads` say by how much the choice at each beats the other's choice there."""
+
+    axis: int
+    last: int
+    first: int
+    points: tuple[Point, Point]
+    leads: tuple[float, float]
+
+    def probe(self, steps: Point, tolerance: float) -> Point | None:
+        """The next point of the bisection, until the gap is narrow or the choice in it no longer matters."""
+        width = 2 if max(self.leads) <= tolerance else _NARROW
+        if self.first - self.last <= steps[self.axis] or self.first <= self.last * width:
+            return None
+        low, high = (log_size(point[self.axis]) for point in self.points)
+        share = (log_size(partway(self.last, self.first, 0.5)) - low) / (high - low)
+        return round_between(*self.points, share, steps)
+
+    def bound(self, steps: Point) -> int:
+        """The first size of the upper part. A choice that fails across the gap gets none of the gap."""
+        step = steps[self.axis]
+        below, above = (max(lead, 1e-9) for lead in self.leads)
+        if above >= FAILED / 2:
+            return self.last + step
+        if below >= FAILED / 2:
+            return self.first
+        # The leads give the crossing of two smooth curves. A sudden change could be anywhere, so stay off the ends.
+        near = partway(self.last, self.first, min(max(below / (below + above), 0.15), 0.85))
+        return roundest(near, _BOUND_SLACK, self.last + step, self.first, step)
+
+
+def crossovers(losses: Losses, cut: Cut) -> list[Crossover]:
+    """One for each pair of neighbouring parts of this cut."""
+    return [_between(losses, cut.axis, lower, upper) for lower, upper in pairwise(cut.parts)]
+
+
+def all_crossovers(losses: Losses, fitted: Fit) -> list[Crossover]:
+    if not isinstance(fitted, Cut):
+        return []
+    return [*crossovers(losses, fitted), *(found for part in fitted.parts for found in all_crossovers(losses, part))]
+
+
+def _between(losses: Losses, axis: int, lower: Fit, upper: Fit) -> Crossover:
+    below, above = ({row: region.chain for region in regions(part) for row in region.rows} for part in (lower, upper))
+    points = losses.points
+
+    def leads(low: int, high: int) -> tuple[float, float]:
+        at_low = losses.of_chain(above[high], low) - losses.of_chain(below[low], low)
+        at_high = losses.of_chain(below[low], high) - losses.of_chain(above[high], high)
+        return 1.0 if math.isnan(at_low) else at_low, 1.0 if math.isnan(at_high) else at_high
+
+    def apart(low: int, high: int) -> tuple[bool, float, float]:
+        along = log_size(points[high][axis]) - log_size(points[low][axis])
+        return below[low] == above[high], round(distance(points[low], points[high]) - along, 6), round(along, 6)
+
+    gaps = {(low, high): apart(low, high) for low in below for high in above}
+    least = min(gaps.values())
+    low, high = max((pair for pair, gap in gaps.items() if gap == least), key=lambda pair: sum(leads(*pair)))
+    last, first = max(points[row][axis] for row in below), min(points[row][axis] for row in above)
+    return Crossover(axis, last, first, (points[low], points[high]), leads(low, high))

@@ -1,0 +1,147 @@
+"""What a table holds: a section per problem and device, and in it a tree of ranges per group of categorical values."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from kerndyno.spec.errors import Error
+from kerndyno.spec.expressions import Expression
+from kerndyno.spec.rules import with_derived
+from kerndyno.spec.values import Case, Config, format_config
+
+Point = tuple[int, ...]
+"""One value of each size axis."""
+
+Box = dict[str, tuple[int | None, int | None]]
+"""For some size axes, the first size inside a range and the first beyond it. None is no limit."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    kernel: str
+    config: Config
+
+    def __hash__(self) -> int:
+        return hash((self.kernel, frozenset(self.config.items())))
+
+    def __str__(self) -> str:
+        return f"{self.kernel} {format_config(self.config)}".rstrip()
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A range. A lookup takes the first of its candidates that `where` allows."""
+
+    candidates: tuple[Candidate, ...]
+
+
+@dataclass(frozen=True)
+class Split:
+    """`branches[i]` takes the sizes from `bounds[i - 1]` up to, but without, `bounds[i]`."""
+
+    axis: str
+    bounds: tuple[int, ...]
+    branches: tuple["Leaf | Split", ...]
+
+
+Node = Leaf | Split
+
+
+@dataclass(frozen=True)
+class KernelRules:
+    """The part of a kernel that a lookup needs."""
+
+    params: Mapping[str, tuple[Any, ...]]
+    where: tuple[Expression, ...]
+    derived: Mapping[str, Expression]
+
+    def admit(self, case: Case, config: Config) -> dict[str, Any] | None:
+        """The derived values, or None where a rule forbids the config or cannot be computed."""
+        try:
+            values = with_derived({**case, **config}, self.derived)
+            allowed = all(condition(values) for condition in self.where)
+        except Error:
+            return None
+        return {name: values[name] for name in self.derived} if allowed else None
+
+
+@dataclass(frozen=True)
+class Score:
+    """How much longer the table's choice took than the best one at a size: 0.02 is 2%."""
+
+    point: Point
+    loss: float
+
+
+@dataclass(frozen=True)
+class Group:
+    """The ranges for one value of each categorical axis, and how well they did."""
+
+    categories: Case
+    tree: Node
+    swept: tuple[Score, ...] = ()
+    unseen: tuple[Score, ...] = ()
+    best_single: Candidate | None = None
+    gain: float | None = None
+
+
+@dataclass(frozen=True)
+class Section:
+    """One problem on one device. `sizes` gives each size axis its `multiple_of`."""
+
+    problem: str
+    device: str
+    device_model: str
+    driver: str | None
+    source_hash: str
+    axes: tuple[str, ...]
+    sizes: Mapping[str, int]
+    kernels: Mapping[str, KernelRules]
+    groups: tuple[Group, ...] = ()
+
+    @property
+    def categorical(self) -> tuple[str, ...]:
+        return tuple(name for name in self.axes if name not in self.sizes)
+
+    def case(self, categories: Case, point: Point) -> Case:
+        values = {**categories, **dict(zip(self.sizes, point, strict=True))}
+        return {name: values[name] for name in self.axes}
+
+    def choose(self, tree: Node, case: Case) -> tuple[Candidate, dict[str, Any]] | None:
+        """The tree's candidate for a case, with its derived values."""
+        while isinstance(tree, Split):
+            tree = tree.branches[bisect_right(tree.bounds, case[tree.axis])]
+        for candidate in tree.candidates:
+            derived = self.kernels[candidate.kernel].admit(case, candidate.config)
+            if derived is not None:
+                return candidate, derived
+        return None
+
+
+def leaves(node: Node, box: Box | None = None) -> Iterator[tuple[Box, Leaf]]:
+    """Every range, in rising order."""
+    box = box or {}
+    if isinstance(node, Leaf):
+        yield box, node
+        return
+    low, high = box.get(node.axis, (None, None))
+    edges = (low, *node.bounds, high)
+    for index, branch in enumerate(node.branches):
+        yield from leaves(branch, {**box, node.axis: (edges[index], edges[index + 1])})
+
+
+def by_problem(sections: Iterable[Section]) -> dict[str, list[Section]]:
+    problems: dict[str, list[Section]] = {}
+    for section in sections:
+        problems.setdefault(section.problem, []).append(section)
+    return problems
+
+
+def by_device(sections: list[Section]) -> dict[str, Section]:
+    """One problem's sections under each name of their device: `cuda:0`, its model, and `cuda`."""
+    named = {section.device: section for section in sections}
+    for section in sections:
+        named.setdefault(section.device_model, section)
+        named.setdefault(section.device.partition(":")[0], section)
+    return named

@@ -1,0 +1,114 @@
+"""Tables built by hand, and a tuner whose times come from a formula."""
+
+import itertools
+import random
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+import kerndyno as kd
+from kerndyno.results.tables.document import Contents
+from kerndyno.results.tables.model import Candidate, Group, KernelRules, Leaf, Section, Split
+from kerndyno.results.tables.table import Table
+from kerndyno.results.trial import Trial
+from kerndyno.spec.expressions import Expression
+from kerndyno.spec.rules import bind_rules
+
+
+class Build:
+    """Short ways to write a table's parts."""
+
+    split = Split
+
+    @staticmethod
+    def leaf(*choices):
+        return Leaf(tuple(Candidate(kernel, config) for kernel, config in choices))
+
+    @staticmethod
+    def rules(params=None, where=(), derived=None):
+        return KernelRules(
+            {name: tuple(values) for name, values in (params or {}).items()},
+            tuple(Expression(text, "`where`") for text in where),
+            {name: Expression(text, "`derived`") for name, text in (derived or {}).items()},
+        )
+
+    @staticmethod
+    def section(kernels, groups, sizes=("n",), problem="scan", device="cuda:0", model="Model X"):
+        groups = tuple(Group(categories, tree) for categories, tree in groups)
+        axes = (*sizes, *groups[0].categories)
+        return Section(problem, device, model, "580.1", "abc123", axes, dict.fromkeys(sizes, 1), kernels, groups)
+
+    @staticmethod
+    def table(*sections, **facts):
+        return Table(Contents(sections, **facts))
+
+
+@pytest.fixture
+def build():
+    return Build
+
+
+@pytest.fixture
+def scan_section(build):
+    kernels = {
+        "small.cu": build.rules({"BLOCK": [128, 256]}),
+        "wide.cu": build.rules(
+            {"BLOCK": [256, 512], "ITEMS": [1, 4]},
+            ["n % ITEMS == 0", "dtype != 'float16' or BLOCK < 512"],
+            {"TILES": "cdiv(n, BLOCK * ITEMS)", "GRID": "clamp(TILES, 4, 32)"},
+        ),
+    }
+    small = build.leaf(("small.cu", {"BLOCK": 128}))
+    wide = build.leaf(("wide.cu", {"BLOCK": 256, "ITEMS": 4}), ("small.cu", {"BLOCK": 256}))
+    huge = build.leaf(("wide.cu", {"BLOCK": 512, "ITEMS": 4}))
+    groups = [
+        ({"dtype": "float32"}, Split("n", (48 * 1024, 5 * 2**30), (small, wide, huge))),
+        ({"dtype": "float16"}, Split("n", (1000,), (small, wide))),
+    ]
+    return build.section(kernels, groups)
+
+
+class ModelTuner:
+    """`cost(kernel, **case, **config)` gives a time, or the status of a failure. Times get a relative `noise`."""
+
+    def __init__(self, kernels, axes, cost, noise=0.0, seed=0, cases=None, source_hash="abc123"):
+        built = [kd.Kernel(source="", language="c", name=name, **more) for name, more in kernels.items()]
+        self.problem = kd.Problem("model", args={}, kernels=built, axes=axes, cases=cases)
+        self.device = SimpleNamespace(id="cpu", model="Model CPU", driver=None)
+        self.kernels, self.source_hash = self.problem.kernels, source_hash
+        self.cost, self.noise, self.rng = cost, noise, random.Random(seed)
+        self.announced, self.calls = [], []
+
+    def prefetch(self, cases):
+        self.announced += cases
+
+    def tune(self, case):
+        self.calls.append(("tune", case, None))
+        trials = [self._run(kernel, config, case) for kernel in self.kernels for config in self._space(kernel, case)]
+        return sorted(trials, key=lambda trial: (trial.baseline, trial.status != "ok", trial.time_s or 0))
+
+    def race(self, case, choices):
+        self.calls.append(("race", case, choices))
+        kernels = {kernel.name: kernel for kernel in self.kernels}
+        assert all(config in self._space(kernels[name], case) for name, config in choices)
+        # As on a device, the noise is itself estimated from a few samples.
+        noise = max(abs(self.rng.gauss(0, self.noise)) for _ in range(4))
+        return [replace(self._run(kernels[name], config, case), noise=noise) for name, config in choices]
+
+    def _space(self, kernel, case):
+        rules = bind_rules(kernel.where, kernel.params, case, kernel.derived, {})
+        configs = [dict(zip(kernel.params, row, strict=True)) for row in itertools.product(*kernel.params.values())]
+        return [config for config in configs if all(rule.allows(config) for rule in rules)]
+
+    def _run(self, kernel, config, case):
+        cost = self.cost(kernel.name, **case, **config)
+        trial = Trial("model", kernel.name, "cpu", "Model CPU", case, config, "ok", baseline=kernel.baseline)
+        if isinstance(cost, str):
+            return replace(trial, status=cost, message="as modelled")
+        return replace(trial, median_s=cost * self.rng.lognormvariate(0, self.noise))
+
+
+@pytest.fixture
+def model_tuner():
+    return ModelTuner
