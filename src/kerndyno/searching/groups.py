@@ -13,6 +13,7 @@ from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
+from kerndyno.spec.errors import Error
 from kerndyno.spec.rules import Rule
 
 Point = tuple[int, ...]
@@ -23,6 +24,16 @@ _LONG = 50_000  # values that are too many to filter up front
 _MEMO = 200_000
 _PROBES = 48
 _SORTED_AT_ONCE = 16
+
+
+class TooSparse(Error):
+    """Valid configs are too rare to find."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        super().__init__(
+            f"Gave up looking for values of {', '.join(names)} that `where` allows: there are none, or they are too "
+            "rare. Shorten the lists of values, or split `where` into a list of rules that each name few parameters."
+        )
 
 
 @dataclass
@@ -121,7 +132,8 @@ class Group:
                 return -1
             at, tests = plan[depth]
             blamed = 0
-            for tried, point[at] in enumerate(order(domains[at])):
+            for tried, index in enumerate(order(domains[at])):
+                point[at] = index
                 if tried % 64 == 63:
                     yield None
                 for test in tests:

@@ -83,7 +83,7 @@ def _table(path: Path, text: str) -> tuple[list[str], list[Row]]:
     """The header, which is the first row with a `time_ms` cell under some separator, and the filled rows below it."""
     for separator in ",;\t":
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-        rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)  # noqa: B023
+        rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
         try:
             for _, cells in rows:
                 header = [_TIME if cell.lower() == _TIME else cell for cell in cells]

@@ -2,12 +2,66 @@
 
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from kerndyno.searching.groups import Finds, Group, Meter, Point
+from kerndyno.searching.groups import Finds, Group, Meter, Point, TooSparse
+from kerndyno.searching.neighbours import in_order_of_size
 
 _TRIES_PER_FIND = 300  # uniform draws are dropped once they hit less often than this
 _SLICE = 2_000  # work spent on a new point before a known one is used again
+
+
+class Sampler:
+    """Distinct combinations of a point of each group, made one point by `join`.
+
+    It ends when there are no more, or after `patience` work without a new one. If by then it has found none at all,
+    it raises `TooSparse`.
+    """
+
+    def __init__(
+        self, groups: Sequence[Group], join: Callable[[Sequence[Point]], Point], rng: random.Random, patience: int
+    ) -> None:
+        self._meter = Meter()
+        self._finds = self._combine([Pool(group, rng, self._meter) for group in groups], join, patience)
+
+    def __iter__(self) -> "Sampler":
+        return self
+
+    def __next__(self) -> Point:
+        return next(point for point in self._finds if point is not None)
+
+    def take(self, count: int, work: int) -> list[Point]:
+        """Up to `count` points: as many as `work` pays for."""
+        points: list[Point] = []
+        stop = self._meter.spent + work
+        for point in self._finds if count > 0 else ():
+            if point is not None:
+                points.append(point)
+            if len(points) == count or self._meter.spent > stop:
+                break
+        return points
+
+    def _combine(self, pools: Sequence["Pool"], join: Callable[[Sequence[Point]], Point], patience: int) -> Finds:
+        while waiting := [pool for pool in pools if not pool.points]:
+            if any(pool.complete for pool in waiting):
+                return
+            if self._meter.spent > patience:
+                raise TooSparse(waiting[0].group.params)
+            for pool in waiting:
+                pool.grow()
+            yield None
+        seen: set[Point] = set()
+        stop = self._meter.spent + patience
+        while self._meter.spent <= stop:
+            if all(pool.complete for pool in pools) and len(seen) == math.prod(len(pool.points) for pool in pools):
+                return
+            point = join([pool.draw() for pool in pools])
+            if point in seen:
+                yield None
+            else:
+                seen.add(point)
+                stop = self._meter.spent + patience
+                yield point
 
 
 class Pool:
@@ -17,24 +71,31 @@ class Pool:
         self.group, self.rng, self.meter = group, rng, meter
         self.complete = group.small
         self.points: list[Point] = group.listed if group.small else []
+        self._drawn = len(self.points)
         self._known: set[Point] = set()
         self._finds = self._discover()
 
-    def draw(self) -> Point | None:
-        """A new point if one turns up soon, else a known one, else None."""
+    def draw(self) -> Point:
+        """A new point if one turns up soon, else one of those known."""
         self.meter.spent += 1
+        if not self.complete and self._drawn == len(self.points):
+            self.grow()
+        if self._drawn == len(self.points):
+            return self.rng.choice(self.points)
+        self._drawn += 1
+        return self.points[self._drawn - 1]
+
+    def grow(self) -> None:
+        """Look a short while for one more point."""
         stop = self.meter.spent + _SLICE
-        if not self.complete:
-            for point in self._finds:
-                if point is not None and point not in self._known:
-                    self._known.add(point)
-                    self.points.append(point)
-                    return point
-                if self.meter.spent > stop:
-                    break
-            else:
-                self.complete = True
-        return self.rng.choice(self.points) if self.points else None
+        for point in self._finds:
+            if point is not None and point not in self._known:
+                self._known.add(point)
+                self.points.append(point)
+                return
+            if self.meter.spent > stop:
+                return
+        self.complete = True
 
     def _discover(self) -> Finds:
         """Uniform draws while they pay. Then three searches share the work, until the systematic one has seen all."""
@@ -91,10 +152,7 @@ class Pool:
     def _guesses(self) -> Finds:
         """Points near the ends of the lists, or near known points. It suits one limit on many names, such as a sum."""
         rng = self.rng
-        ranked = [
-            sorted(domain, key=values.__getitem__) if all(isinstance(v, int | float) for v in values) else list(domain)
-            for domain, values in zip(self.group.domains, self.group.params.values(), strict=True)
-        ]
+        ranked = list(map(in_order_of_size, self.group.params.values(), self.group.domains))
         ranks = [{index: rank for rank, index in enumerate(indices)} for indices in ranked]
         while True:
             reach = rng.random()

@@ -1,15 +1,14 @@
 """`Space`: the configs that the rules allow, never listed in full unless small."""
 
-import math
 import random
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from kerndyno.searching.groups import Finds, Group, Meter, Point, split
-from kerndyno.searching.sampling import Pool
-from kerndyno.spec.errors import Error
+from kerndyno.searching.groups import Finds, Group, Meter, Point, TooSparse, split
+from kerndyno.searching.sampling import Sampler
 from kerndyno.spec.rules import Rule
 from kerndyno.spec.values import Config
 
@@ -17,16 +16,7 @@ from kerndyno.spec.values import Config
 PATIENCE = 12_000_000
 BRIEF = 250_000
 _LISTABLE = 200_000  # combinations in one group that even a quick count goes through
-
-
-class TooSparse(Error):
-    """Valid configs are too rare to find."""
-
-    def __init__(self, names: Iterable[str]) -> None:
-        super().__init__(
-            f"Gave up looking for values of {', '.join(names)} that `where` allows: there are none, or they are too "
-            "rare. Shorten the lists of values, or split `where` into a list of rules that each name few parameters."
-        )
+_NOTHING = Group({"nothing": ()}, ())
 
 
 class Space:
@@ -74,7 +64,7 @@ class Space:
             try:
                 part = next(_patiently(group, group.in_order(meter), meter, patience), None)
             except TooSparse:
-                part = next((parts[0] for parts in _draws([group], random.Random(0), PATIENCE)), None)
+                part = next(Sampler([group], lambda parts: parts[0], random.Random(0), PATIENCE), None)
             if part is None:
                 return None
             parts.append(part)
@@ -89,11 +79,10 @@ class Space:
             return 0
         if not quick and limit < _LISTABLE and not all(group.small for group in self._groups):
             # Where listing would stall, a sample often shows at once that there are too many.
-            try:
-                if len(list(islice(_draws(self._groups, random.Random(0), BRIEF), limit + 1))) > limit:
+            sampler = Sampler(self._groups, self._joined, random.Random(0), BRIEF)
+            with suppress(TooSparse):
+                if len(list(islice(sampler, limit + 1))) > limit:
                     return None
-            except TooSparse:
-                pass
         total, known, meter = 1, True, Meter()
         for group in self._groups:
             enough = limit // total + 1
@@ -139,9 +128,9 @@ class Space:
 
         yield from extend(0)
 
-    def sample(self, rng: random.Random) -> Iterator[Point]:
+    def sample(self, rng: random.Random) -> Sampler:
         """Distinct valid points in random order, until no more can be found. Uniform unless they are rare."""
-        return iter(()) if self._plainly_empty else map(self._joined, _draws(self._groups, rng, PATIENCE))
+        return Sampler([_NOTHING] if self._plainly_empty else self._groups, self._joined, rng, PATIENCE)
 
     @cached_property
     def _indices(self) -> dict[str, dict[Any, int]]:
@@ -183,24 +172,3 @@ def _patiently(group: Group, finds: Finds, meter: Meter, patience: int, renew: b
                 stop = meter.spent + patience
         elif meter.spent > stop:
             raise TooSparse(group.params)
-
-
-def _draws(groups: Sequence[Group], rng: random.Random, patience: int) -> Iterator[tuple[Point, ...]]:
-    """Distinct combinations of a point of each group. Raises `TooSparse` if not even one is found."""
-    meter = Meter()
-    pools = [Pool(group, rng, meter) for group in groups]
-    seen: set[tuple[Point, ...]] = set()
-    stop = patience
-    while any(not pool.complete for pool in pools) or len(seen) < math.prod(len(pool.points) for pool in pools):
-        if any(pool.complete and not pool.points for pool in pools):
-            return
-        waiting = [pool for pool in pools if not pool.points]
-        parts = tuple(part for pool in waiting or pools if (part := pool.draw()) is not None)
-        if len(parts) == len(pools) and parts not in seen:
-            seen.add(parts)
-            stop = meter.spent + patience
-            yield parts
-        elif meter.spent > stop:
-            if waiting:
-                raise TooSparse(waiting[0].group.params)
-            return

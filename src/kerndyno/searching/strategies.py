@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any, Protocol
 
-from kerndyno.searching.groups import Point
-from kerndyno.searching.space import Space, TooSparse
+from kerndyno.searching.groups import Point, TooSparse
+from kerndyno.searching.learning import Learner
+from kerndyno.searching.space import Space
 from kerndyno.spec.errors import Error, suggest
 from kerndyno.spec.values import Config
 
@@ -37,7 +38,7 @@ def make_strategy(
         return Sweep(space, chain(first, space.sample(rng)), budget)
     if name == "exhaustive" or (not anytime and space.count(budget, quick=True) is not None):
         return Sweep(space, chain(first, _in_order(space, rng)), budget)
-    return Sweep(space, chain(first, space.sample(rng)), budget)
+    return Learner(space, budget, rng, first)
 
 
 def whole_number(value: Any, what: str, least: int | None = None) -> int:

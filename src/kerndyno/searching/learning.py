@@ -1,0 +1,103 @@
+"""The strategy that learns: Bayesian optimisation over random points and the neighbours of the leaders."""
+
+import math
+import random
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+
+from kerndyno.searching.features import Features
+from kerndyno.searching.groups import Point
+from kerndyno.searching.model import choose
+from kerndyno.searching.neighbours import Neighbours
+from kerndyno.searching.space import Space
+from kerndyno.spec.values import Config
+
+_BATCH, _LARGEST_BATCH = 8, 32
+_LEADERS = 8
+_RANDOM_CANDIDATES = 1000
+_PAIR_MOVES = 300
+# These three bound the cost of a batch, however long the search and however rare valid points are.
+_REMEMBERED = 320
+_RESERVE = 8000
+_SAMPLING_WORK = 60_000
+
+
+class Learner:
+    """Its choices do not depend on the budget, so a longer search begins with the configs of a shorter one."""
+
+    def __init__(self, space: Space, budget: int, rng: random.Random, start: Sequence[Point]) -> None:
+        self._space, self._budget, self._rng, self._start = space, budget, rng, start
+        self._sampler = space.sample(rng)
+        self._asked: set[Point] = set()
+        self._told: dict[Point, float] = {}
+        self._costs: dict[Point, float] = {}
+        self._reserve: list[Point] = []
+
+    def ask(self) -> list[Config]:
+        left = self._budget - len(self._asked)
+        if left <= 0:
+            return []
+        self._remember()
+        size = min(max(len(self._asked) // 16, _BATCH), _LARGEST_BATCH)
+        if not self._asked:
+            batch = self._filled(self._start, size)
+        elif len(set(self._costs.values())) < 2:  # nothing to learn from yet
+            batch = self._filled(self._random_candidates()[:size], size)
+        else:
+            batch = self._most_promising(self._filled(self._candidates(), size), size)
+        self._asked.update(batch[:left])
+        return [self._space.config(point) for point in batch[:left]]
+
+    def tell(self, config: Config, cost: float | None) -> None:
+        if (point := self._space.point(config)) is not None:
+            self._told[point] = math.inf if cost is None or math.isnan(cost) else cost
+
+    @cached_property
+    def _features(self) -> Features:
+        return Features(list(self._space.params.values()))
+
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        return Neighbours(list(self._space.params.values()), self._rng)
+
+    def _remember(self) -> None:
+        """Take in the last batch, in an order of our own. Past the limit, keep the best and a sample of the rest."""
+        self._costs.update(sorted(self._told.items()))
+        self._told.clear()
+        if len(self._costs) > _REMEMBERED:
+            ranked, half = sorted(self._costs, key=self._costs.__getitem__), _REMEMBERED // 2
+            self._costs = {point: self._costs[point] for point in ranked[:half] + self._rng.sample(ranked[half:], half)}
+
+    def _filled(self, points: Sequence[Point], size: int) -> list[Point]:
+        """`points`, and random ones to make at least `size` if the space has that many left."""
+        filled = list(points)
+        while len(filled) < size and (point := next(self._sampler, None)) is not None:
+            if point not in self._asked and point not in filled:
+                filled.append(point)
+                self._reserve.append(point)
+        return filled
+
+    def _random_candidates(self) -> list[Point]:
+        fresh = self._sampler.take(min(_RANDOM_CANDIDATES, _RESERVE - len(self._reserve)), _SAMPLING_WORK)
+        self._reserve = [point for point in self._reserve + fresh if point not in self._asked]
+        return self._rng.sample(self._reserve, min(_RANDOM_CANDIDATES, len(self._reserve)))
+
+    def _candidates(self) -> list[Point]:
+        leaders = sorted(self._costs, key=self._costs.__getitem__)[:_LEADERS]
+        near = chain(
+            *(self._neighbours.one_away(leader) for leader in leaders),
+            *(self._neighbours.two_away(leader, _PAIR_MOVES) for leader in leaders[:2]),
+        )
+        valid = [point for point in dict.fromkeys(near) if point not in self._asked and self._space.allows(point)]
+        return list(dict.fromkeys(valid + self._random_candidates()))
+
+    def _most_promising(self, candidates: list[Point], size: int) -> list[Point]:
+        if not candidates:
+            return []
+        tried, costs = self._features(list(self._costs)), np.array(list(self._costs.values()), dtype=float)
+        rng = np.random.default_rng(self._rng.getrandbits(64))
+        rows = choose(tried, costs, self._features(candidates), min(size, len(candidates)), rng)
+        return [candidates[row] for row in rows]
