@@ -6,22 +6,71 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from kerndyno.measuring.timing import Measurement, Timing
+    from kerndyno.results.results import Results
+    from kerndyno.results.tables.table import Table
+    from kerndyno.results.trial import Trial
+    from kerndyno.runner import Buffer, Device, Program, device, devices
+    from kerndyno.searching.objective import search
+    from kerndyno.searching.replay import replay
     from kerndyno.spec.arguments import In, InOut, Out, Scratch
     from kerndyno.spec.errors import CompileError, Error
     from kerndyno.spec.kernel import Kernel
     from kerndyno.spec.launch import Launch, Step
     from kerndyno.spec.problem import Axis, Problem
+    from kerndyno.tuning.api import bench, tune
+    from kerndyno.tuning.sweep import check_table, make_table
+    from kerndyno.tuning.targets import load_problems
 
 # Names load on first use, so that `kerndyno --help` does not wait for NumPy.
 _HOMES = {
+    "measuring.timing": ("Measurement", "Timing"),
+    "results.results": ("Results",),
+    "results.tables.table": ("Table",),
+    "results.trial": ("Trial",),
+    "runner": ("Buffer", "Device", "Program", "device", "devices"),
+    "searching.objective": ("search",),
+    "searching.replay": ("replay",),
     "spec.arguments": ("In", "InOut", "Out", "Scratch"),
     "spec.errors": ("CompileError", "Error"),
     "spec.kernel": ("Kernel",),
     "spec.launch": ("Launch", "Step"),
     "spec.problem": ("Axis", "Problem"),
+    "tuning.api": ("bench", "tune"),
+    "tuning.sweep": ("check_table", "make_table"),
+    "tuning.targets": ("load_problems",),
 }
 
-__all__ = ["Axis", "CompileError", "Error", "In", "InOut", "Kernel", "Launch", "Out", "Problem", "Scratch", "Step"]
+__all__ = [
+    "Axis",
+    "Buffer",
+    "CompileError",
+    "Device",
+    "Error",
+    "In",
+    "InOut",
+    "Kernel",
+    "Launch",
+    "Measurement",
+    "Out",
+    "Problem",
+    "Program",
+    "Results",
+    "Scratch",
+    "Step",
+    "Table",
+    "Timing",
+    "Trial",
+    "bench",
+    "check_table",
+    "device",
+    "devices",
+    "load_problems",
+    "make_table",
+    "replay",
+    "search",
+    "tune",
+]
 
 
 def __getattr__(name: str) -> Any:

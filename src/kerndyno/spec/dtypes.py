@@ -60,3 +60,9 @@ def from_bytes(raw: Array, shape: tuple[int, ...], dtype: DType) -> Array:
     if is_packed(dtype):
         raw = np.stack([raw & 0x0F, raw >> 4], axis=-1).reshape(-1)[: math.prod(shape)]
     return raw.view(dtype).reshape(shape)
+
+
+def as_constant(value: Any) -> Any:
+    """A compile-time constant: a NumPy type in any of its forms becomes a dtype, and the rest stays as it is."""
+    is_type = isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic))
+    return resolve(value) if is_type else value

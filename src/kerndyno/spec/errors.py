@@ -12,6 +12,10 @@ class CompileError(Error):
     """The compiler refused the source. The message is its log."""
 
 
+class ArgumentMismatch(Error):
+    """The arguments do not fit the parameters of the kernel."""
+
+
 class InvalidLaunch(Error):
     """A launch is past a limit of the device, and was not made."""
 

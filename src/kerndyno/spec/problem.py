@@ -10,7 +10,7 @@ from kerndyno.spec import dtypes
 from kerndyno.spec.callbacks import Callback
 from kerndyno.spec.errors import Error, suggest
 from kerndyno.spec.kernel import Kernel
-from kerndyno.spec.values import Case, distinct, plain, require_identifier
+from kerndyno.spec.values import Case, as_one_of, distinct, plain, require_identifier
 
 RESERVED = ("rng", "device")
 
@@ -76,19 +76,12 @@ class Problem:
         self._check_kernels()
 
     def with_axes(self, **values: Axis | Iterable[Any]) -> "Problem":
-        """The same problem with other values on some axes, as `--axis` gives it."""
+        """The same problem with other values on some axes, as `--axis` gives it. "4K" is 4096."""
         changed = {}
         for key, given in values.items():
             if key not in self.axes:
                 raise Error(f"{self.name} has no axis {key!r}. {suggest(key, self.axes)}")
-            old, new = self.axes[key], _axis(key, given)
-            if all(type(value) is int for value in old.values) and not isinstance(given, Axis):
-                # The command line reads 1e6 as a float.
-                sizes = [int(v) if isinstance(v, float) and v.is_integer() else v for v in new.values]
-                if bad := [size for size in sizes if type(size) is not int]:
-                    raise Error(f"The axis {key!r} takes integers, such as 4096 or 1M, not {bad[0]!r}.")
-                new = Axis(sizes, old.multiple_of, old.categorical)
-            changed[key] = new
+            changed[key] = _axis(key, given if isinstance(given, Axis) else _like(self.axes[key], key, given))
         other = copy.copy(self)
         other.axes = {**self.axes, **changed}
         settings = [dict(zip(changed, row, strict=True)) for row in itertools.product(*_values(changed))]
@@ -138,6 +131,17 @@ class Problem:
 
 def _values(axes: Mapping[str, Axis]) -> list[tuple[Any, ...]]:
     return [axis.values for axis in axes.values()]
+
+
+def _like(old: Axis, name: str, given: Iterable[Any]) -> Axis:
+    values = [as_one_of(value, old.values) for value in distinct(given, f"The axis {name!r}")]
+    if not all(type(value) is int for value in old.values):
+        return Axis(values)
+    sizes = [int(value) if isinstance(value, float) and value.is_integer() else value for value in values]  # 1e6
+    least = min(0, *old.values)
+    if bad := [size for size in sizes if type(size) is not int or (size < 0 and least == 0)]:
+        raise Error(f"The axis {name!r} takes whole numbers, such as 4096 or 1M, not {bad[0]!r}.")
+    return Axis(sizes, old.multiple_of, old.categorical)
 
 
 def _axis(name: str, values: Axis | Iterable[Any]) -> Axis:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -72,3 +72,10 @@ def parse_value(text: str) -> Any:
     if re.fullmatch(r"-?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", text, re.IGNORECASE):
         return float(text)
     return {"true": True, "false": False}.get(text.lower(), text)
+
+
+def as_one_of(given: Any, known: Sequence[Any]) -> Any:
+    """A value meant for an axis or parameter that has the `known` values. Text is read unless they are all text."""
+    if not isinstance(given, str) or all(isinstance(value, str) for value in known):
+        return given
+    return next((value for value in known if str(value) == given), parse_value(given))

@@ -1,0 +1,3 @@
+from kerndyno.cli import main
+
+main()

@@ -1,0 +1,53 @@
+"""One package per API, behind the protocol in `protocol.py`. Each is imported when it is first needed."""
+
+import functools
+from collections.abc import Iterable
+from importlib import import_module
+from typing import cast
+
+from kerndyno.backends.protocol import Api, DeviceInfo, Unavailable
+from kerndyno.spec.errors import Error, suggest
+
+# In order of preference: the best device is the first one found.
+LANGUAGES = {"cuda": ("cuda",), "cpu": ("c", "cpp")}
+NAMES = tuple(LANGUAGES)
+
+
+def api(name: str) -> Api:
+    return cast(Api, import_module(f"kerndyno.backends.{name}"))
+
+
+@functools.cache
+def _discover(name: str) -> list[DeviceInfo]:
+    return api(name).discover()
+
+
+def survey(names: Iterable[str] = NAMES) -> tuple[list[DeviceInfo], dict[str, str]]:
+    """Every device, best first, and for each back end with none, the reason."""
+    found, missing = [], {}
+    for name in names:
+        try:
+            found += _discover(name)
+        except Unavailable as reason:
+            missing[name] = str(reason)
+    return found, missing
+
+
+def find(name: str | None) -> DeviceInfo:
+    """The device called `cpu`, `cuda` or `cuda:1`; for None, the best one."""
+    if name is None:
+        found, missing = survey()
+        if not found:
+            raise Error("There is no device to run on.\n" + "\n".join(f"{k}: {why}" for k, why in missing.items()))
+        return found[0]
+    backend, colon, index = str(name).strip().lower().partition(":")
+    if backend not in NAMES:
+        raise Error(f"There is no device called {name!r}. {suggest(backend, NAMES)}")
+    try:
+        found = _discover(backend)
+    except Unavailable as reason:
+        raise Unavailable(f"The device {name!r} cannot be used. {reason}") from None
+    for info in found:
+        if not colon or index == str(info.index):
+            return info
+    raise Error(f"There is no device {name!r}. Choose one of: {', '.join(info.id for info in found)}.")

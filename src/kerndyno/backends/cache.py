@@ -1,0 +1,75 @@
+"""The compile cache on disk."""
+
+import contextlib
+import json
+import os
+import uuid
+from pathlib import Path
+
+import platformdirs
+import xxhash
+
+from kerndyno.backends.includes import is_current
+from kerndyno.backends.protocol import Binary, Compiler, Variant
+from kerndyno.spec.errors import Error
+
+LIMIT_BYTES = 2**30
+_LAYOUT = 1  # part of every key, so raising it retires all older entries
+
+
+def cache_folder(name: str = "") -> Path:
+    folder = Path(os.environ.get("KERNDYNO_CACHE_DIR") or platformdirs.user_cache_dir("kerndyno")).absolute() / name
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Error(f"Cannot make {folder}: {error.strerror}. Set KERNDYNO_CACHE_DIR to a writable folder.") from None
+    return folder
+
+
+def variant_key(compiler: Compiler, variant: Variant) -> str:
+    parts = (_LAYOUT, compiler.identity, variant.unit.digest, compiler.translate(variant))
+    return xxhash.xxh3_128_hexdigest(repr(parts).encode())
+
+
+def compile_cached(compiler: Compiler, variant: Variant) -> Binary:
+    path = cache_folder("binaries") / variant_key(compiler, variant)
+    if binary := _read(path):
+        return binary
+    binary = compiler.compile(variant)
+    if not is_current(variant.unit):
+        raise Error(f"A header of {variant.unit.name} was edited while it was in use. Run again.")
+    _write(path, binary)
+    return binary
+
+
+def trim(limit_bytes: int = LIMIT_BYTES) -> None:
+    """Remove the binaries that were used longest ago, down to the limit."""
+    with contextlib.suppress(OSError):  # another process is trimming
+        entries = [(entry.stat(), entry.path) for entry in os.scandir(cache_folder("binaries"))]
+        for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
+            limit_bytes -= status.st_size
+            if limit_bytes < 0:
+                Path(path).unlink()
+
+
+def _read(path: Path) -> Binary | None:
+    """None for a missing or damaged entry, which is then built again."""
+    try:
+        checksum, _, body = path.read_bytes().partition(b"\n")
+        os.utime(path)
+    except OSError:
+        return None
+    if checksum != xxhash.xxh3_128_hexdigest(body).encode():
+        return None
+    calls, _, code = body.partition(b"\n")
+    return Binary(code, json.loads(calls))
+
+
+def _write(path: Path, binary: Binary) -> None:
+    body = json.dumps(binary.calls).encode() + b"\n" + binary.code
+    draft = path.with_suffix(f".{uuid.uuid4().hex[:8]}")
+    try:
+        draft.write_bytes(xxhash.xxh3_128_hexdigest(body).encode() + b"\n" + body)
+        draft.replace(path)
+    except OSError as error:
+        raise Error(f"Cannot write to {path.parent}: {error.strerror}. Set KERNDYNO_CACHE_DIR elsewhere.") from None

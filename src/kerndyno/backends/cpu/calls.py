@@ -1,0 +1,127 @@
+"""The glue through which the harness calls a kernel, and what the compiler's remarks on it reveal.
+
+C cannot ask for a function's parameter types. So each buffer is passed as a type that fits no parameter, and the
+compiler's warning about that names the type that was wanted.
+"""
+
+import re
+from collections.abc import Sequence
+
+from kerndyno.backends.macros import line_marker, require_entry
+from kerndyno.backends.protocol import Call, Slot
+from kerndyno.backends.signatures import Kind, Parameter, mismatch, require_argument_fit
+from kerndyno.spec.errors import CompileError
+
+_ENTRY, _ARGUMENTS = "<entry>", "<arguments {}>"
+
+SCALAR_TYPES = {
+    **{f"int{bits}": f"__INT{bits}_TYPE__" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"__UINT{bits}_TYPE__" for bits in (8, 16, 32, 64)},
+    "float32": "float",
+    "float64": "double",
+    "complex64": "float _Complex",
+    "complex128": "double _Complex",
+}
+
+_DIAGNOSTICS = {
+    "c": ['warning "-Wincompatible-pointer-types"', 'error "-Wint-conversion"'],
+    "cpp": ['warning "-Wdeprecated-declarations"'],
+}
+_NARROWING = ['error "-Wconversion"', 'error "-Wfloat-conversion"', 'ignored "-Wsign-conversion"']
+
+_CPP_ADAPTORS = """
+template <class kerndyno_tag> struct kerndyno_buffer {
+  void* kerndyno_address;
+  template <class kerndyno_wanted> [[deprecated]] operator kerndyno_wanted*() const {
+    return (kerndyno_wanted*)kerndyno_address;
+  }
+};
+template <int kerndyno_size> struct kerndyno_record {
+  void* kerndyno_address;
+  template <class kerndyno_type> operator kerndyno_type() const {
+    static_assert(sizeof(kerndyno_type) == kerndyno_size, "the NumPy value and the parameter differ in size");
+    return *(kerndyno_type*)kerndyno_address;
+  }
+};
+"""
+
+_TAG = r"kerndyno_(?P<call>\d+)_(?P<position>\d+)"
+_WANTED = [
+    re.compile(rf"expected .*?(?P<type>[^']*)'}}? but argument is of type 'struct {_TAG}"),  # gcc, C
+    re.compile(rf"passing 'struct {_TAG} \*' to parameter of type .*?'(?P<type>[^']*)'\)? \["),  # clang, C
+    re.compile(rf"kerndyno_wanted = (?P<type>[^;]*); kerndyno_tag = {_TAG}"),  # gcc, C++
+]
+
+
+def glue(calls: Sequence[Call], language: str, spellings: dict[str, str]) -> str:
+    """For call number i, a function `kerndyno_call_i` that takes an array of the arguments' addresses."""
+    lines = [line_marker(1, _ENTRY), _CPP_ADAPTORS if language == "cpp" else ""]
+    lines += [f"#pragma GCC diagnostic {setting}" for setting in (*_NARROWING, *_DIAGNOSTICS[language])]
+    for index, call in enumerate(calls):
+        require_entry(call.entry)
+        slots = list(enumerate(call.slots or ()))
+        lines += [f"struct kerndyno_{index}_{position};" for position, slot in slots if slot.is_buffer]
+        linkage = 'extern "C" ' if language == "cpp" else ""
+        lines += [
+            line_marker(1, _ENTRY),
+            f'{linkage}__attribute__((__visibility__("default"))) void kerndyno_call_{index}(void** kerndyno_args) {{',
+            # Through a volatile pointer, so that the kernel is compiled once and not inlined here again.
+            f"  __typeof__(&{call.entry}) volatile kerndyno_entry = &{call.entry};",
+            "  (void)kerndyno_entry; (void)kerndyno_args;",
+            line_marker(1, _ARGUMENTS.format(index)),
+        ]
+        if call.slots is not None:
+            values = [_argument(call, index, position, slot, language, spellings) for position, slot in slots]
+            lines.append("  kerndyno_entry(" + ",\n    ".join(values) + ");")
+        lines.append("}")
+    return "\n".join(lines) + "\n"
+
+
+def _argument(call: Call, index: int, position: int, slot: Slot, language: str, spellings: dict[str, str]) -> str:
+    address, tag = f"kerndyno_args[{position}]", f"kerndyno_{index}_{position}"
+    if slot.is_buffer:
+        return f"kerndyno_buffer<{tag}>{{{address}}}" if language == "cpp" else f"(struct {tag}*){address}"
+    if slot.dtype.name in spellings:
+        return f"*({spellings[slot.dtype.name]}*){address}"
+    if language == "cpp":
+        return f"kerndyno_record<{slot.dtype.itemsize}>{{{address}}}"
+    raise mismatch(call, f"C cannot take {slot.name} by value. Pass it in a buffer: kd.In(np.array([value]))")
+
+
+def explain_failure(log: str, calls: Sequence[Call]) -> Exception:
+    """The error for a failed compile: the user's source, a missing entry, or arguments that do not fit."""
+    theirs = _without_glue(log)
+    errors = [line for line in log.splitlines() if re.search(r"\berror: ", line)]
+    if not errors or not errors[0].startswith("<"):
+        return CompileError(theirs)
+    cause = errors[0].partition("error: ")[2].replace("kerndyno_entry", "the kernel")
+    place = re.match(r"<arguments (\d+)>:(\d+)", errors[0]) or re.search(r"<arguments (\d+)>:(\d+)", log)
+    if place and (errors[0].startswith("<arguments") or "static" in cause):
+        call = calls[int(place[1])]
+        cause = re.sub(r"'?(struct )?kerndyno_(\d+_\d+ \*|buffer<\w+>)'?", "a buffer", cause)
+        return mismatch(call, re.sub(r" \[-\S+\]$", "", cause))
+    entries = " or ".join(dict.fromkeys(call.entry for call in calls))
+    return CompileError(f"error: there is no single function {entries} ({cause}). Set entry= to the one to run.")
+
+
+def require_pointer_fit(log: str, calls: Sequence[Call]) -> None:
+    for pattern in _WANTED:
+        for match in pattern.finditer(log):
+            if parameter := _pointee(match["type"]):
+                require_argument_fit(calls[int(match["call"])], int(match["position"]), parameter)
+
+
+def _without_glue(log: str) -> str:
+    return re.split(r"^<(?:entry|arguments \d+)>", log, maxsplit=1, flags=re.MULTILINE)[0].strip() or log.strip()
+
+
+def _pointee(spelling: str) -> Parameter | None:
+    """The arithmetic type that a pointer type, as a compiler prints it, points to."""
+    words = set(re.sub(r"\b(const|volatile|(__)?restrict(__)?)\b", "", spelling).strip().removesuffix("*").split())
+    for name, size in (("double", 8), ("float", 4), ("_Float16", 2)):
+        if words == {name}:
+            return Parameter(True, "float", size)
+    if not words or words - {"signed", "unsigned", "short", "long", "int"}:
+        return None
+    kind: Kind = "uint" if "unsigned" in words else "int"
+    return Parameter(True, kind, 8 if "long" in words else 2 if "short" in words else 4)

@@ -1,0 +1,103 @@
+"""The CPU as a back end."""
+
+import ctypes
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+from typing import Any
+
+from kerndyno.backends import host
+from kerndyno.backends.cpu import native
+from kerndyno.backends.cpu.sampler import CpuSampler, Operation, Script, builtin, harness, memory_operation
+from kerndyno.backends.protocol import (
+    Binary,
+    Clocks,
+    Comparison,
+    Copy,
+    DeviceInfo,
+    Dispatch,
+    Fill,
+    Mismatches,
+    Region,
+    Run,
+    Sampler,
+)
+from kerndyno.spec.dtypes import Array
+from kerndyno.spec.errors import Unsupported
+
+
+class Cpu:
+    def __init__(self, info: DeviceInfo) -> None:
+        self.info = info
+        harness()
+
+    def allocate(self, nbytes: int) -> Region:
+        return Region(native.allocate(nbytes), 0, nbytes)
+
+    def mirror(self, data: Array) -> Region:
+        return Region(data, 0, data.nbytes)
+
+    def write(self, region: Region, data: Array) -> None:
+        self.read(region)[:] = data
+
+    def read(self, region: Region) -> Array:
+        memory: Array = region.memory
+        return memory[region.offset : region.offset + region.nbytes]
+
+    def apply(self, operations: Sequence[Fill | Copy]) -> None:
+        Script([memory_operation(operation) for operation in operations], []).time()
+
+    def load(self, binary: Binary) -> native.Library:
+        return native.Library(binary)
+
+    def symbol(self, module: Any, name: str) -> Region:
+        raise Unsupported(f"The CPU has no constant memory to set. Pass {name} as an argument.")
+
+    def inspect(self, dispatch: Dispatch) -> dict[str, float]:
+        return {}
+
+    def sampler(self, run: Run) -> AbstractContextManager[Sampler]:
+        return nullcontext(CpuSampler(run, [self._eviction()] if run.cold else []))
+
+    def compare(self, comparisons: Sequence[Comparison]) -> list[Mismatches | None]:
+        return [Mismatches(0) if self._matches(comparison) else None for comparison in comparisons]
+
+    def _matches(self, comparison: Comparison) -> bool:
+        actual, expected = comparison.actual, comparison.expected
+        spans = [ctypes.c_size_t(word) for word in (native.address(actual), native.address(expected), actual.nbytes)]
+        if harness().function("same")(*spans):
+            return True
+        if comparison.dtype.name not in ("float32", "float64"):
+            return False
+        tolerance = ctypes.c_double(comparison.rtol), ctypes.c_double(comparison.atol)
+        return bool(harness().function(f"close_{comparison.dtype.name}")(*spans, *tolerance))
+
+    def evict(self) -> None:
+        Script([self._eviction()], []).time()
+
+    def keep_busy(self) -> None:
+        """Nothing: between trials the cores are compiling."""
+
+    def clocks(self) -> Clocks:
+        return host.clocks()
+
+    def copy_bandwidth(self) -> float:
+        nbytes = min(max(4 * self.info.cache_bytes, 2**26), self.info.memory_bytes // 16)
+        source, target = self._filled(nbytes), self.allocate(nbytes)
+        words = native.address(target), native.address(source), nbytes
+        # On a busy machine, one thread can be quicker than all.
+        copies = builtin("parallel_copy", *words, self.info.limits["threads"]), builtin("copy", *words)
+        return 2 * nbytes / min(float(Script([], [copy]).time(5).min()) for copy in copies)
+
+    def _eviction(self) -> Operation:
+        return builtin("evict", native.address(self._eviction_buffer), self._eviction_buffer.nbytes)
+
+    @cached_property
+    def _eviction_buffer(self) -> Region:
+        return self._filled(3 * self.info.cache_bytes)
+
+    def _filled(self, nbytes: int) -> Region:
+        """Pages that were never written all map to one page of zeros, which would stay in the cache."""
+        region = self.allocate(nbytes)
+        self.apply([Fill(region, 1)])
+        return region

@@ -1,0 +1,116 @@
+"""Compiles CUDA C++ to a cubin with NVRTC. It needs neither a GPU nor a driver."""
+
+import os
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from cuda.bindings import nvrtc
+
+from kerndyno.backends.cuda import INSTALL, headers
+from kerndyno.backends.macros import line_marker, refuse_redefinition, require_entry, with_constants
+from kerndyno.backends.protocol import Binary, Unavailable, Variant
+from kerndyno.backends.signatures import Kind, Parameter
+from kerndyno.spec.errors import CompileError, InvalidLaunch
+
+_DESCRIBE = Path(__file__).with_name("describe.cuh").read_text(encoding="utf-8")
+_KINDS: tuple[Kind, ...] = ("other", "int", "uint", "float", "bfloat")
+
+
+def parameters(noted: dict[str, Any]) -> list[Parameter]:
+    """The parameters of a call in a `Binary`; describe.cuh gives the code."""
+    return [Parameter(bool(code & 1), _KINDS[code >> 1 & 7], code >> 4) for code in noted["parameters"]]
+
+
+def _checked(result: tuple[Any, ...]) -> Any:
+    if result[0]:
+        raise CompileError(f"error: NVRTC failed with {result[0].name}")
+    return result[1] if len(result) == 2 else result[1:]
+
+
+class Nvrtc:
+    def __init__(self, arch: str) -> None:
+        self._arch = arch
+        try:
+            self.name = "NVRTC {}.{}".format(*_checked(nvrtc.nvrtcVersion()))
+        except (RuntimeError, OSError):
+            raise Unavailable(f"NVRTC was not found. {INSTALL}") from None
+        if int(re.sub(r"\D", "", arch)) not in _checked(nvrtc.nvrtcGetSupportedArchs()):
+            raise Unavailable(f"{self.name} cannot compile for this GPU ({arch}). Use a GPU that it supports.")
+        self._include_dirs = headers.cuda_include_dirs()
+
+    @cached_property
+    def identity(self) -> str:
+        versions = [folder / "cuda_runtime_api.h" for folder in self._include_dirs]
+        sizes = [path.stat().st_size for path in versions if path.exists()]
+        return repr((self.name, self._arch, sizes, headers.STAND_INS))
+
+    def translate(self, variant: Variant) -> str:
+        for call in variant.calls:
+            require_entry(call.entry)
+        entries = " ".join(call.entry for call in variant.calls)
+        return f"{with_constants(variant, headers.spell)}{line_marker(1, '<entry>')}\n{_DESCRIBE}// {entries}\n"
+
+    def compile(self, variant: Variant) -> Binary:
+        text = self.translate(variant).encode(errors="surrogateescape")
+        names, contents = ([item.encode() for item in part] for part in zip(*headers.STAND_INS.items(), strict=True))
+        # Its name decides where quoted includes are looked for first.
+        name = os.fsencode(variant.unit.folder / "kernel.cu")
+        program = _checked(nvrtc.nvrtcCreateProgram(text, name, len(names), contents, names))
+        try:
+            return self._compile(program, variant)
+        finally:
+            nvrtc.nvrtcDestroyProgram(program)
+
+    def _compile(self, program: Any, variant: Variant) -> Binary:
+        asked = [
+            (entry.encode(), f"&kerndyno_describe<kerndyno_signature<decltype({entry})>::kerndyno_is>".encode())
+            for entry in (call.entry for call in variant.calls)
+        ]
+        for expression in dict.fromkeys(expression for pair in asked for expression in pair):
+            _checked(nvrtc.nvrtcAddNameExpression(program, expression))
+        options = [os.fsencode(option) for option in self._options(variant)]
+        (failed,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        raw_log = bytes(_checked(nvrtc.nvrtcGetProgramLogSize(program)) + 1)
+        _checked(nvrtc.nvrtcGetProgramLog(program, raw_log))
+        log = raw_log.rstrip(b"\0").decode(errors="replace")
+        refuse_redefinition(log, variant)
+        if failed:
+            raise _explain_failure(log or failed.name, variant)
+        code = bytes(_checked(nvrtc.nvrtcGetCUBINSize(program)))
+        if not code:
+            raise CompileError("error: the options ask for no machine code. Use -arch=sm_NN, or leave -arch out.")
+        _checked(nvrtc.nvrtcGetCUBIN(program, code))
+        calls = []
+        for pair in asked:
+            symbol, described = (_checked(nvrtc.nvrtcGetLoweredName(program, name)).decode() for name in pair)
+            spills = re.search(rf"properties for {re.escape(symbol)}\s.*?(\d+) bytes spill stores", log, re.DOTALL)
+            codes = [int(number) for number in re.findall(r"Li(\d+)E", described)]
+            calls.append({"symbol": symbol, "parameters": codes, "spill_bytes": int(spills[1]) if spills else None})
+        return Binary(code, calls)
+
+    def _options(self, variant: Variant) -> list[str]:
+        given = variant.unit.options
+        # NVRTC's own cache would start the driver, and its hits lack the log that holds the spills.
+        options = ["--no-cache", "--ptxas-options=-v", *given]
+        if not any(option.startswith(("-arch", "--gpu-architecture")) for option in given):
+            options.append(f"-arch={self._arch}")
+        return options + [f"-I{folder}" for folder in (*variant.unit.include_dirs, *self._include_dirs)]
+
+
+def _explain_failure(log: str, variant: Variant) -> Exception:
+    if shared := re.search(r"uses too much shared data \((0x\w+) bytes, (0x\w+) max", log):
+        used, limit = (int(number, 16) for number in shared.groups())
+        return InvalidLaunch(f"{used} bytes of static shared memory are past the limit of {limit}.")
+    theirs = re.split(r"^(?:__nv_name_map|<entry>)", log, maxsplit=1, flags=re.MULTILINE)[0]
+    theirs = re.sub(r"^ptxas (info|  ).*\n", "", theirs, flags=re.MULTILINE).strip()
+    cause = re.search(r"^(?:__nv_name_map|<entry>).*?error: (.*)", log, re.MULTILINE)
+    if cause and not re.search(r"\berror\b", theirs):
+        entries = " or ".join(dict.fromkeys(call.entry for call in variant.calls))
+        return CompileError(
+            f"error: there is no single __global__ function {entries} ({cause[1]}). Set entry= to the one to run."
+        )
+    if "cannot open source file" in theirs or "could not open source file" in theirs:
+        theirs += "\nNVRTC has CUDA's headers and your own, but not the host's: for C++, use those in <cuda/std/...>."
+    return CompileError(theirs or log)

@@ -1,0 +1,165 @@
+"""An NVIDIA GPU as a back end."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import numpy as np
+from cuda.bindings import driver as cu
+
+from kerndyno.backends.cuda import launches, nvml
+from kerndyno.backends.cuda.driver import checked
+from kerndyno.backends.cuda.launches import Memory, Module, address
+from kerndyno.backends.cuda.queues import Queues
+from kerndyno.backends.cuda.sampler import GpuSampler
+from kerndyno.backends.protocol import (
+    Binary,
+    Clocks,
+    Comparison,
+    Copy,
+    DeviceInfo,
+    Dispatch,
+    Fill,
+    Mismatches,
+    Region,
+    Run,
+    Sampler,
+)
+from kerndyno.spec.dtypes import INTEGERS, Array
+from kerndyno.spec.errors import Error
+
+_MANTISSA_BITS = {"float64": 52, "float32": 23, "float16": 10, "bfloat16": 7, "float8_e4m3fn": 3, "float8_e5m2": 2}
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _in_context(method: Callable[Concatenate["Gpu", P], R]) -> Callable[Concatenate["Gpu", P], R]:
+    @wraps(method)
+    def wrapped(self: "Gpu", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        with self.current():
+            return method(self, *args, **kwargs)
+
+    return wrapped
+
+
+class Gpu:
+    """It works in the primary context, as PyTorch and CuPy do, and leaves the thread's current context as it was."""
+
+    def __init__(self, info: DeviceInfo) -> None:
+        self.info = info
+        checked(cu.cuInit(0))
+        device = checked(cu.cuDeviceGet(info.index))
+        self._bus_id = checked(cu.cuDeviceGetPCIBusId(32, device)).partition(b"\0")[0].decode().strip()
+        self._context = checked(cu.cuDevicePrimaryCtxRetain(device))
+        with self.current():
+            self._queues = Queues(info)
+            self._busy = self._queues.own_launch("kerndyno_busy", 256 * info.limits["multiprocessors"], 1_000_000)
+        self._verdicts = self.allocate(0)
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        checked(cu.cuCtxPushCurrent(self._context))
+        try:
+            yield
+        finally:
+            cu.cuCtxPopCurrent()
+
+    @_in_context
+    def allocate(self, nbytes: int) -> Region:
+        return Region(Memory(nbytes), 0, nbytes)
+
+    def mirror(self, data: Array) -> Region:
+        region = self.allocate(data.nbytes)
+        self.write(region, data)
+        return region
+
+    @_in_context
+    def write(self, region: Region, data: Array) -> None:
+        if region.nbytes:
+            checked(cu.cuMemcpyHtoDAsync(address(region), data.ctypes.data, region.nbytes, self._queues.main))
+            self._queues.wait()
+
+    @_in_context
+    def read(self, region: Region) -> Array:
+        data = np.empty(region.nbytes, np.uint8)
+        if region.nbytes:
+            checked(cu.cuMemcpyDtoHAsync(data.ctypes.data, address(region), region.nbytes, self._queues.main))
+            self._queues.wait()
+        return data
+
+    @_in_context
+    def apply(self, operations: Sequence[Fill | Copy]) -> None:
+        for operation in operations:
+            self._queues.apply(operation)
+        self._queues.wait()
+
+    @_in_context
+    def load(self, binary: Binary) -> Module:
+        return Module(binary)
+
+    @_in_context
+    def symbol(self, module: Any, name: str) -> Region:
+        status, start, nbytes = cu.cuModuleGetGlobal(module.handle, name.encode())
+        if status == cu.CUresult.CUDA_ERROR_NOT_FOUND:
+            raise Error(f"The kernel has no symbol {name!r}. Declare it __constant__, outside any namespace.")
+        checked((status,))
+        return Region(module, int(start), int(nbytes))
+
+    @_in_context
+    def inspect(self, dispatch: Dispatch) -> dict[str, float]:
+        return launches.inspect(dispatch, self.info)
+
+    @contextmanager
+    def sampler(self, run: Run) -> Iterator[Sampler]:
+        with self.current(), GpuSampler(self._queues, run) as sampler:
+            yield sampler
+
+    @_in_context
+    def compare(self, comparisons: Sequence[Comparison]) -> list[Mismatches | None]:
+        if self._verdicts.nbytes < 16 * len(comparisons):
+            self._verdicts = self.allocate(16 * len(comparisons))
+        self._queues.apply(Fill(self._verdicts, 0))
+        queued = [self._queue_comparison(c, self._verdicts.part(16 * i, 16)) for i, c in enumerate(comparisons)]
+        verdicts = self.read(self._verdicts).view(np.uint64).reshape(-1, 2)
+        return [
+            Mismatches(int(count), int(~first) if count else -1) if done else None
+            for done, (count, first) in zip(queued, verdicts, strict=False)
+        ]
+
+    def _queue_comparison(self, comparison: Comparison, verdict: Region) -> bool:
+        dtype, rtol, atol = comparison.dtype, float(comparison.rtol), float(comparison.atol)
+        mantissa_bits = _MANTISSA_BITS.get(dtype.name, 0)
+        if not mantissa_bits and (dtype.name not in (*INTEGERS, "bool") or rtol or atol):
+            return False
+        count = comparison.actual.nbytes // dtype.itemsize
+        args = (comparison.actual, comparison.expected, count, dtype.itemsize, mantissa_bits, rtol, atol, verdict)
+        self._queues.own_launch("kerndyno_compare", count, *args)(self._queues.main)
+        return True
+
+    @_in_context
+    def evict(self) -> None:
+        self._queues.evict()
+        self._queues.wait()
+
+    @_in_context
+    def keep_busy(self) -> None:
+        self._busy(self._queues.main)
+        self._queues.wait()
+
+    def clocks(self) -> Clocks:
+        return nvml.clocks(self._bus_id)
+
+    @_in_context
+    def copy_bandwidth(self) -> float:
+        nbytes = min(2**30, int(checked(cu.cuMemGetInfo())[0]) // 4)
+        copy = Copy(self.allocate(nbytes), self.allocate(nbytes))
+        marks = [self._queues.event(number) for number in range(8)]
+        self._queues.apply(Fill(copy.source, 0x5A))
+        for mark in marks:
+            self._queues.apply(copy)
+            checked(cu.cuEventRecord(mark, self._queues.main))
+        self._queues.wait()
+        least_ms: float = min(checked(cu.cuEventElapsedTime(*marks[i : i + 2])) for i in range(len(marks) - 1))
+        return 2 * nbytes / (least_ms / 1e3)

@@ -1,0 +1,69 @@
+"""The headers that NVRTC compiles against: CUDA's own, and stand-ins for the host's standard ones."""
+
+from pathlib import Path
+
+from cuda import pathfinder
+
+from kerndyno.spec.dtypes import PACKED, DType
+from kerndyno.spec.errors import Unsupported
+
+_INTEGERS = [f"{sign}int{width}_t" for sign in ("", "u") for width in (8, 16, 32, 64, "ptr")]
+_STDINT = "#include <cuda/std/cstdint>\nnamespace std {" + "".join(f"using cuda::std::{n};" for n in _INTEGERS) + "}\n"
+_STDDEF = "namespace std { using ::size_t; using ::ptrdiff_t; }\n"
+_MATH = """
+#ifndef INFINITY
+#define INFINITY __builtin_huge_valf()
+#endif
+#ifndef NAN
+#define NAN __builtin_nanf("")
+#endif
+#ifndef M_PI
+#define M_PI 3.14159265358979323846
+#endif
+"""
+
+# NVRTC has no host headers, and most of what kernels want from them is built in.
+STAND_INS = {
+    name: f"#pragma once\n{text}"
+    for stem, text in {
+        "stdint": _STDINT,
+        "stddef": _STDDEF,
+        "math": _MATH,
+        "float": "#include <cuda/std/cfloat>\n",
+        "limits": "#include <cuda/std/climits>\n",
+        **dict.fromkeys(("assert", "stdio", "stdlib", "string"), ""),
+    }.items()
+    for name in (f"{stem}.h", f"c{stem}")
+}
+
+_INTEGER_TYPES = {8: "char", 16: "short", 32: "int", 64: "long long"}
+_SPELLINGS = {
+    **{f"int{bits}": (f"signed {name}", "") for bits, name in _INTEGER_TYPES.items()},
+    **{f"uint{bits}": (f"unsigned {name}", "") for bits, name in _INTEGER_TYPES.items()},
+    **dict.fromkeys(PACKED, ("unsigned char", "")),
+    "bool": ("bool", ""),
+    "float32": ("float", ""),
+    "float64": ("double", ""),
+    "complex64": ("float2", ""),
+    "complex128": ("double2", ""),
+    "float16": ("__half", "#include <cuda_fp16.h>"),
+    "bfloat16": ("__nv_bfloat16", "#include <cuda_bf16.h>"),
+    "float8_e4m3fn": ("__nv_fp8_e4m3", "#include <cuda_fp8.h>"),
+    "float8_e5m2": ("__nv_fp8_e5m2", "#include <cuda_fp8.h>"),
+}
+
+
+def spell(dtype: DType) -> tuple[str, str]:
+    if dtype.name not in _SPELLINGS:
+        raise Unsupported("A record type has no name in CUDA. Declare the struct in the source instead.")
+    return _SPELLINGS[dtype.name]
+
+
+def cuda_include_dirs() -> list[Path]:
+    """From NVIDIA's wheels, else from a toolkit. The runtime's headers need `crt`, which a toolkit alone may have."""
+    dirs = [Path(found) for name in ("cudart", "cccl") if (found := pathfinder.find_nvidia_header_directory(name))]
+    if not any((folder / "crt").is_dir() for folder in dirs) and (
+        crt := pathfinder.find_nvidia_header_directory("nvcc")
+    ):
+        dirs.append(Path(crt))
+    return dirs

@@ -1,0 +1,110 @@
+"""Times a run on the GPU: by CUPTI, or else by events."""
+
+import time
+from typing import Self
+
+from cuda.bindings import driver as cu
+
+from kerndyno.backends.cuda import cupti
+from kerndyno.backends.cuda.driver import checked
+from kerndyno.backends.cuda.launches import PackedLaunch, function_of
+from kerndyno.backends.cuda.queues import Queues
+from kerndyno.backends.protocol import Batch, Dispatch, Fill, Run
+from kerndyno.spec.errors import Error
+
+
+class GpuSampler:
+    def __init__(self, queues: Queues, run: Run) -> None:
+        self._queues, self._run = queues, run
+        self._fills = [
+            queues.own_launch("timed_fill", fill.target.nbytes // 16, fill.target, fill.target.nbytes, fill.byte)
+            for fill in run.timed
+            if isinstance(fill, Fill)
+        ]
+        dispatches = [step for step in run.timed if isinstance(step, Dispatch)]
+        labels = list(dict.fromkeys(step.launch.stream for step in dispatches))
+        self._side_streams = [queues.stream(number) for number in range(1, len(labels))]
+        self._launches = [
+            (PackedLaunch(function_of(step), step.launch, step.args), queues.stream(labels.index(step.launch.stream)))
+            for step in dispatches
+        ]
+        self._cupti: cupti.Cupti | None = None
+        self._no_cupti = ""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._release_cupti()
+
+    def take(self, count: int) -> Batch:
+        if not self._no_cupti:
+            try:
+                return self._take_by_cupti(count)
+            except cupti.NoCupti as reason:
+                self._no_cupti, has_run = str(reason), self._cupti is not None
+                self._release_cupti()
+                if has_run and self._run.once:
+                    raise Error(f"The launch was made, but not timed: {reason}. Time it with Device.time.") from None
+        return self._take_by_events(count)
+
+    def wall(self) -> float:
+        self._release_cupti()  # it slows launching down
+        self._queue_before()
+        self._queues.wait()
+        start = time.perf_counter()
+        self._queue_timed()
+        self._queues.wait()
+        return time.perf_counter() - start
+
+    def _take_by_cupti(self, count: int) -> Batch:
+        if not self._cupti:
+            cupti.load().start()
+            self._cupti = cupti.load()
+        for _ in range(count):
+            self._queue_before()
+            with self._queues.gated():
+                self._queue_timed()
+        self._queues.wait()
+        spans_s, busy_s = cupti.spans(self._cupti.drain(), count, len(self._run.timed))
+        return Batch(spans_s, busy_s, "cupti")
+
+    def _take_by_events(self, count: int) -> Batch:
+        queues = self._queues
+        pairs = [(queues.event(2 * number + 1), queues.event(2 * number + 2)) for number in range(count)]
+        for start, end in pairs:
+            self._queue_before()
+            with queues.gated():
+                checked(cu.cuEventRecord(start, queues.main))
+                self._queue_timed()
+                checked(cu.cuEventRecord(end, queues.main))
+        queues.wait()
+        spans_s = [checked(cu.cuEventElapsedTime(start, end)) / 1e3 for start, end in pairs]
+        return Batch(spans_s, None, "events", note=f"Timed by events, which read about 3 µs high: {self._no_cupti}.")
+
+    def _release_cupti(self) -> None:
+        if self._cupti:
+            self._cupti.stop()
+            self._cupti = None
+
+    def _queue_before(self) -> None:
+        for operation in self._run.before:
+            self._queues.apply(operation)
+        if self._run.cold:
+            self._queues.evict()
+
+    def _queue_timed(self) -> None:
+        main = self._queues.main
+        for fill in self._fills:
+            fill(main)
+        for side in self._side_streams:
+            self._order(main, side)
+        for launch, stream in self._launches:
+            launch(stream)
+        for side in self._side_streams:
+            self._order(side, main)
+
+    def _order(self, first: object, then: object) -> None:
+        """A wait refers to the event as it was last recorded, so one event serves every fork and join."""
+        checked(cu.cuEventRecord(self._queues.event(0), first))
+        checked(cu.cuStreamWaitEvent(then, self._queues.event(0), 0))

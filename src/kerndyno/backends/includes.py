@@ -1,0 +1,101 @@
+"""Finds the user's headers behind a source, so that an edit to any of them is noticed."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import xxhash
+
+from kerndyno.backends.protocol import Unit
+from kerndyno.spec.errors import Error
+from kerndyno.spec.source import read_source
+
+_INCLUDE = re.compile(r'#[ \t]*(?:include(?:_next)?|import|embed)\b[ \t]*(?:["<]([^">\n]+)[">]|(\S))')
+_QUOTED = re.compile(r'"([^"\n]+)"|<([^<>\n]+)>')
+_SEARCH_PATH = re.compile(r"(?:-I|-isystem|-iquote|--include-path=?)(.*)")
+_NAMED_FILE = re.compile(r"^(?:-include|-imacros|--pre-include=|-D\w+=)")
+
+
+def make_unit(
+    name: str,
+    text: str,
+    language: str,
+    folder: Path,
+    include_dirs: Sequence[Path] = (),
+    options: Sequence[str] = (),
+    strings: Iterable[str] = (),
+) -> Unit:
+    """`strings` are the values of constants, any of which `#include SOME_MACRO` could name."""
+    for directory in include_dirs:
+        if not directory.is_dir():
+            raise Error(f"The include folder {directory} of {name} does not exist. Correct include_dirs.")
+    search, other_options = _split_search_path(options, folder)
+    dirs = (folder, *include_dirs, *search)
+    named = [_NAMED_FILE.sub("", item).strip('"<>') for item in (*other_options, *strings)]
+    headers = _scan(text, named, dirs)
+    digest = xxhash.xxh3_128(repr((name, text, language, other_options)).encode())
+    for header in headers:
+        digest.update(repr((header.name, xxhash.xxh3_128_hexdigest(header.read_bytes()))).encode())
+    return Unit(name, text, language, folder, dirs, other_options, headers, digest.hexdigest())
+
+
+def own_unit(path: Path, language: str) -> Unit:
+    """A source file that a back end ships."""
+    return make_unit(path.name, read_source(path), language, path.parent)
+
+
+def locate(name: str, dirs: Iterable[Path]) -> Path | None:
+    for directory in dirs:
+        try:
+            if (directory / name).is_file():
+                return (directory / name).resolve()
+        except OSError:  # such as a string too long to be a file's name
+            return None
+    return None
+
+
+def is_current(unit: Unit) -> bool:
+    """Whether the headers are still as they were when the digest was taken."""
+    return all(path.exists() and path.stat().st_mtime_ns == mtime for path, mtime in unit.headers.items())
+
+
+def _split_search_path(options: Sequence[str], folder: Path) -> tuple[list[Path], tuple[str, ...]]:
+    dirs, others = [], []
+    remaining = iter(options)
+    for option in remaining:
+        if match := _SEARCH_PATH.fullmatch(option):
+            dirs.append(folder / (match[1].strip() or next(remaining, "")))
+        else:
+            others.append(option)
+    return dirs, tuple(others)
+
+
+def _scan(text: str, named: list[str], dirs: Sequence[Path]) -> dict[Path, int]:
+    """Every file that could be included. Conditions are ignored: a file too many only costs a recompile."""
+    found: dict[Path, int] = {}
+    pending = [(dirs[0], name) for name in named]
+    quoted: list[tuple[Path, str]] = []
+    computed = False
+
+    def note(beside: Path, content: str) -> None:
+        nonlocal computed
+        includes = _INCLUDE.findall(content)
+        pending.extend((beside, name) for name, _ in includes if name)
+        quoted.extend((beside, a or b) for a, b in _QUOTED.findall(content))
+        computed = computed or any(macro for _, macro in includes)
+        if computed:
+            pending.extend(quoted)
+            quoted.clear()
+
+    note(dirs[0], text)
+    tried = set()
+    while pending:
+        beside, name = candidate = pending.pop()
+        if candidate in tried:
+            continue
+        tried.add(candidate)
+        for directory in (beside, *dirs):
+            if (path := locate(name, [directory])) and path not in found:
+                found[path] = path.stat().st_mtime_ns
+                note(path.parent, path.read_text(encoding="utf-8", errors="replace"))
+    return found

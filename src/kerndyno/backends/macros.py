@@ -1,0 +1,95 @@
+"""Puts constants into a source of the C family, as macros."""
+
+import math
+import re
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from kerndyno.backends.includes import locate
+from kerndyno.backends.protocol import Unit, Variant
+from kerndyno.spec.dtypes import DType
+from kerndyno.spec.errors import CompileError, Error
+from kerndyno.spec.values import require_identifier
+
+# For a type: its name in the language, and the lines that must come before that name is used.
+Spelling = Callable[[DType], tuple[str, str]]
+
+_BLANK = re.compile(r"(?:\s+|//(?:\\\n|[^\n])*|/\*.*?\*/)*", re.DOTALL)
+_DIRECTIVE = re.compile(r"#[ \t]*(\w+)((?:\\\n|/\*.*?\*/|//(?:\\\n|[^\n])*|[^\n])*)(?:\n|\Z)", re.DOTALL)
+
+
+def with_constants(variant: Variant, spell: Spelling) -> str:
+    """The source, with the constants after its leading system includes and its own line numbers kept."""
+    unit = variant.unit
+    needs, definitions = [], []
+    for name, value in variant.constants.items():
+        require_identifier(name, "The constant")
+        if isinstance(value, np.dtype):
+            spelling, need = spell(value)
+            needs.append(need)
+            definitions.append(f"typedef {spelling} {name};" if name == "elem_t" else f"#define {name} {spelling}")
+        else:
+            definitions.append(f"#define {name} {_literal(name, value)}")
+    cut = _end_of_system_includes(unit, variant.constants)
+    head, body = unit.text[:cut], unit.text[cut:]
+    parts = [line_marker(1, unit.name), head, *dict.fromkeys(needs), *definitions]
+    # The blank line absorbs a backslash at the very end of the source.
+    return "\n".join([*parts, line_marker(head.count("\n") + 1, unit.name), body, "", ""])
+
+
+def line_marker(line: int, name: str) -> str:
+    escaped = re.sub(r'["\\]', r"\\\g<0>", re.sub(r"[\x00-\x1f]", " ", name))
+    return f'#line {line} "{escaped}"'
+
+
+def require_entry(entry: str) -> None:
+    if not re.fullmatch(r"[A-Za-z_:][\w:]*(\s*<[^;{}#\"\\\n]*>)?", entry) or "//" in entry or "/*" in entry:
+        raise Error(f"{entry!r} is not the name of a function. Pass entry= with the one to run.")
+
+
+def refuse_redefinition(log: str, variant: Variant) -> None:
+    """Compilers only warn when a source redefines a constant, and then every config is the same program."""
+    for line in log.splitlines():
+        for name in variant.constants:
+            if "redefin" in line and re.search(rf"""["']{name}["']""", line):
+                raise CompileError(
+                    f"{line.strip()}\n{variant.unit.name} defines {name} itself, so the value given for it has no "
+                    f"effect. Remove that #define, or put it inside #ifndef {name}."
+                )
+
+
+def _literal(name: str, value: Any) -> str:
+    if isinstance(value, bool | int | np.bool_ | np.integer):
+        return str(int(value))
+    if isinstance(value, float | np.floating) and math.isfinite(value):
+        return f"{float(value)!r}{'f' if isinstance(value, np.float32) else ''}"
+    if isinstance(value, tuple):
+        return ", ".join(_literal(name, item) for item in value)
+    if isinstance(value, str) and not re.search(r"[\n\r\0]|/\*|\\\s*$", value):
+        return value
+    raise Error(f"The constant {name} = {value!r} cannot be a macro. Use a finite number, a type or one line of text.")
+
+
+def _end_of_system_includes(unit: Unit, constants: Collection[str]) -> int:
+    """Where the opening run of system includes ends. It may hold defines and conditions that use no constant."""
+    end = position = depth = 0
+    included = False
+    while blank := _BLANK.match(unit.text, position):
+        directive = _DIRECTIVE.match(unit.text, blank.end())
+        if not directive:
+            break
+        word, rest = directive[1], re.sub(r"//.*|/\*.*?\*/", "", directive[2], flags=re.DOTALL).strip()
+        if word == "include":
+            system = re.fullmatch(r'<(.+)>|"(.+)"', rest)
+            if not system or locate(system[1] or system[2], unit.include_dirs):
+                break
+            included = True
+        elif word == "error" or set(re.findall(r"\w+", rest)) & set(constants):
+            break
+        depth += word.startswith("if") - (word == "endif")
+        position = directive.end()
+        if depth == 0 and included:
+            end, included = position, False
+    return end

@@ -1,0 +1,243 @@
+"""What a back end provides, and the plain data that passes in and out of it."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from kerndyno.spec.dtypes import Array, DType
+from kerndyno.spec.errors import Error
+from kerndyno.spec.launch import Launch
+
+
+class Unavailable(Error):
+    """A back end has no device here. The message says why, and what to install."""
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """A device. `is_host` says that it computes on the cores that also run compilers and callbacks."""
+
+    id: str
+    backend: str
+    index: int
+    model: str
+    driver: str
+    arch: str
+    is_host: bool
+    languages: tuple[str, ...]
+    memory_bytes: int
+    cache_bytes: int
+    limits: dict[str, int]
+    features: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One argument, as far as a compiler needs to know it."""
+
+    name: str
+    dtype: DType
+    is_buffer: bool
+
+
+@dataclass(frozen=True)
+class Call:
+    """An entry and its arguments; `slots` is None while those are not known."""
+
+    entry: str
+    slots: tuple[Slot, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A source with all that it is compiled against. `includes.make_unit` builds one."""
+
+    name: str
+    text: str
+    language: str
+    folder: Path
+    include_dirs: tuple[Path, ...]
+    options: tuple[str, ...]
+    headers: Mapping[Path, int]  # the user's headers, with their modification times
+    digest: str
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One thing to compile. A constant's value is a number, a piece of source text or a NumPy type."""
+
+    unit: Unit
+    constants: Mapping[str, Any]
+    calls: tuple[Call, ...]
+
+
+@dataclass(frozen=True)
+class Binary:
+    """Machine code, and for each call what the back end noted about it (JSON data)."""
+
+    code: bytes = field(repr=False)
+    calls: list[dict[str, Any]]
+
+
+class Compiler(Protocol):
+    """Needs no open device, and may be used from many threads at once."""
+
+    @property
+    def name(self) -> str:
+        """Its name and version, for people."""
+
+    @property
+    def identity(self) -> str:
+        """Changes whenever the same text could compile differently."""
+
+    def translate(self, variant: Variant) -> str:
+        """The whole text that `compile` compiles."""
+
+    def compile(self, variant: Variant) -> Binary:
+        """Raises CompileError, ArgumentMismatch, InvalidLaunch or Unsupported."""
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """Bytes on a device. The memory is freed when the last region over it is dropped."""
+
+    memory: Any
+    offset: int
+    nbytes: int
+
+    def part(self, offset: int, nbytes: int) -> "Region":
+        return Region(self.memory, self.offset + offset, nbytes)
+
+
+@dataclass(frozen=True)
+class Fill:
+    target: Region
+    byte: int
+
+
+@dataclass(frozen=True)
+class Copy:
+    target: Region
+    source: Region
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """A launch of call number `index` of a loaded binary."""
+
+    module: Any
+    index: int
+    call: Call
+    launch: Launch
+    args: tuple[Region | np.generic, ...]
+
+
+@dataclass(frozen=True)
+class Run:
+    """What one sample does: `before` is not timed, and `timed` is."""
+
+    before: tuple[Fill | Copy, ...]
+    timed: tuple[Fill | Dispatch, ...]
+    cold: bool = False
+    once: bool = False  # a sample must be exactly one run, which is never repeated
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Samples of a run. `note` says why the timer is not the back end's best, if so."""
+
+    spans_s: list[float]
+    busy_s: list[float] | None
+    timer: str
+    calls_per_sample: int = 1
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Clocks:
+    mhz: float | None = None
+    peak_mhz: float | None = None
+    slowed_by: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Elements match when their bits do, when both are NaN, or within `atol + rtol * abs(expected)`."""
+
+    actual: Region
+    expected: Region
+    dtype: DType
+    rtol: float = 0.0
+    atol: float = 0.0
+
+
+@dataclass(frozen=True)
+class Mismatches:
+    count: int
+    first: int = -1
+
+
+class Sampler(Protocol):
+    """A run that is ready to be timed."""
+
+    def take(self, count: int) -> Batch: ...
+
+    def wall(self) -> float:
+        """Make exactly one run, with no timer. The seconds that the host waits for it, launching included."""
+
+
+class Backend(Protocol):
+    """An open device. Every method waits until its work is done."""
+
+    info: DeviceInfo
+
+    def allocate(self, nbytes: int) -> Region: ...
+
+    def mirror(self, data: Array) -> Region:
+        """A region that holds these bytes and will only be read. It may share their memory."""
+
+    def write(self, region: Region, data: Array) -> None: ...
+
+    def read(self, region: Region) -> Array:
+        """The bytes of a region, possibly as a view that later runs change."""
+
+    def apply(self, operations: Sequence[Fill | Copy]) -> None: ...
+
+    def load(self, binary: Binary) -> Any:
+        """A module, which is unloaded when it is dropped."""
+
+    def symbol(self, module: Any, name: str) -> Region:
+        """The memory of a global variable."""
+
+    def inspect(self, dispatch: Dispatch) -> dict[str, float]:
+        """The resources that a launch would use. Raises InvalidLaunch or ArgumentMismatch."""
+
+    def sampler(self, run: Run) -> AbstractContextManager[Sampler]: ...
+
+    def compare(self, comparisons: Sequence[Comparison]) -> list[Mismatches | None]:
+        """None for each comparison that is left to the host."""
+
+    def evict(self) -> None: ...
+
+    def keep_busy(self) -> None:
+        """About a millisecond of whatever holds the clocks up."""
+
+    def clocks(self) -> Clocks: ...
+
+    def copy_bandwidth(self) -> float:
+        """Bytes read plus bytes written per second, in a copy far larger than the cache."""
+
+
+class Api(Protocol):
+    """The functions of a back end's package."""
+
+    def discover(self) -> list[DeviceInfo]:
+        """At least one device, without opening any. Raises Unavailable."""
+
+    def compiler(self, info: DeviceInfo) -> Compiler: ...
+
+    def open_device(self, info: DeviceInfo) -> Backend: ...

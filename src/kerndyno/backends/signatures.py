@@ -1,0 +1,82 @@
+"""Whether arguments fit a kernel's parameters, as far as its compiler has told them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from kerndyno.backends.protocol import Backend, Call, Slot
+from kerndyno.spec.dtypes import FLOATS, INTEGERS, Array, DType
+from kerndyno.spec.errors import ArgumentMismatch
+
+Kind = Literal["other", "int", "uint", "float", "bfloat"]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """For a pointer, `kind` and `size` are those of what it points to."""
+
+    is_pointer: bool
+    kind: Kind
+    size: int
+
+    def __str__(self) -> str:
+        if self.kind == "other":
+            return "a pointer" if self.is_pointer else f"a value of {self.size} bytes"
+        return f"{'a pointer to' if self.is_pointer else 'a value of type'} {self.kind}{8 * self.size}"
+
+
+def require_fit(call: Call, parameters: Sequence[Parameter]) -> None:
+    slots = call.slots or ()
+    if len(slots) != len(parameters):
+        raise mismatch(call, f"it takes {len(parameters)} arguments and was given {len(slots)}")
+    for position, parameter in enumerate(parameters):
+        require_argument_fit(call, position, parameter)
+
+
+def require_argument_fit(call: Call, position: int, parameter: Parameter) -> None:
+    slot = (call.slots or ())[position]
+    fits = _pointer_fits if parameter.is_pointer else _value_fits
+    if slot.is_buffer != parameter.is_pointer or not fits(slot.dtype, parameter):
+        raise mismatch(call, f"its parameter {position + 1} is {parameter}, and was given {_describe(slot)}")
+
+
+def mismatch(call: Call, cause: str) -> ArgumentMismatch:
+    given = ", ".join(_describe(slot) for slot in call.slots or ()) or "none"
+    return ArgumentMismatch(
+        f"The arguments do not fit {call.entry}: {cause}.\nThe arguments, in order: {given}.\n"
+        "Change their order or types to match the kernel, or pick them by name with kd.Kernel(args=[...])."
+    )
+
+
+def _describe(slot: Slot) -> str:
+    return f"{slot.name} ({slot.dtype.name} {'buffer' if slot.is_buffer else 'scalar'})"
+
+
+def _value_fits(dtype: DType, parameter: Parameter) -> bool:
+    if dtype.itemsize != parameter.size:
+        return False
+    if parameter.kind in ("int", "uint"):
+        # Narrow floats often travel as their bits.
+        return dtype.name not in ("float32", "float64")
+    return parameter.kind == "other" or dtype.name == f"{parameter.kind}{8 * parameter.size}"
+
+
+def _pointer_fits(dtype: DType, parameter: Parameter) -> bool:
+    """Raw bytes, vectors, structs and floats read as unsigned words are deliberate; the rest are slips."""
+    plain = dtype.name in (*FLOATS, *INTEGERS) and dtype.itemsize > 1
+    if not plain or parameter.kind == "other" or parameter.size == 1:
+        return True
+    if parameter.kind in ("float", "bfloat"):
+        return dtype.name == f"{parameter.kind}{8 * parameter.size}"
+    if dtype.name in INTEGERS:
+        return dtype.itemsize == parameter.size
+    return parameter.kind == "uint" or dtype.itemsize == 2
+
+
+def write_symbol(backend: Backend, module: Any, name: str, data: Array) -> None:
+    symbol = backend.symbol(module, name)
+    if data.nbytes > symbol.nbytes:
+        raise ArgumentMismatch(
+            f"The symbol {name} holds {symbol.nbytes} bytes, and was given {data.nbytes}. Check its type."
+        )
+    backend.write(symbol.part(0, data.nbytes), data)

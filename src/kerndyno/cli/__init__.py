@@ -1,0 +1,41 @@
+"""The command line: arguments and terminal output. It imports nothing heavy until a command runs."""
+
+import sys
+
+import typer
+
+import kerndyno as kd
+from kerndyno.cli import output
+from kerndyno.cli.devices import devices
+from kerndyno.cli.replay import replay
+from kerndyno.cli.run import bench, tune
+from kerndyno.cli.table import table
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+for command in (devices, bench, tune, table, replay):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"kerndyno {kd.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: bool = typer.Option(False, "--version", callback=_print_version, is_eager=True, help="Show the version."),
+) -> None:
+    """Check, time and tune compute kernels, and turn sweeps into dispatch tables.
+
+    Exit status: 0 done, even if some configs failed; 1 a case has no valid config, or a table is stale; 2 bad usage
+    or a bad file.
+    """
+
+
+def main() -> None:
+    try:
+        app(prog_name="kerndyno")
+    except kd.Error as error:
+        output.print_error(f"Error: {error}")
+        sys.exit(2)

@@ -1,0 +1,57 @@
+"""The flags that commands share."""
+
+import contextlib
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import kerndyno as kd
+
+_TARGET = "Problem files, or the names of built-in workloads."
+
+Targets = Annotated[list[str] | None, typer.Argument(metavar="TARGET...", help=_TARGET, show_default=False)]
+Devices = Annotated[list[str] | None, typer.Option(metavar="NAME", help="cpu, cuda or cuda:1. May repeat.")]
+Axes = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=V,...", help="Values for an axis, as in n=4096,1M (powers of 1,024). May repeat."),
+]
+StoreFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Keep trials here, not in the cache folder.")]
+JsonFile = Annotated[str | None, typer.Option(metavar="FILE", help="Write the result as JSON; - is standard output.")]
+Budget = Annotated[int | None, typer.Option(metavar="N", help="Distinct configs to try per case.  [default: 500]")]
+BudgetSeconds = Annotated[float | None, typer.Option(metavar="SECONDS", help="How long to search each case.")]
+Strategy = Annotated[str, typer.Option(metavar="NAME", help="default, exhaustive or random.")]
+Seed = Annotated[int, typer.Option(metavar="N", help="Seeds the search, not the data.")]
+Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="The limit for one trial.")]
+Fresh = Annotated[bool, typer.Option("--fresh", help="Measure again what the store already holds.")]
+Cache = Annotated[str | None, typer.Option(metavar="cold|warm", help="By default cold on a GPU and warm on the CPU.")]
+
+
+def load(targets: Sequence[str] | None, axes: Sequence[str] | None) -> "list[kd.Problem]":
+    """The problems, with `--axis` applied to each that has the axis."""
+    with contextlib.redirect_stdout(sys.stderr):
+        problems = kd.load_problems(list(targets) if targets else None)
+    values: dict[str, list[str]] = {}
+    for name, text in (assignment(item, "--axis n=4096,1M") for item in axes or ()):
+        parts = [part.strip() for part in text.split(",") if part.strip()]
+        if any(re.fullmatch(r"0\d\d", part) for part in parts):
+            raise kd.Error(f"In --axis {name}={text}, commas separate values. Write numbers without them.")
+        values.setdefault(name, []).extend(parts)
+    unknown = {name: given for name, given in values.items() if not any(name in one.axes for one in problems)}
+
+    own = [{name: given for name, given in values.items() if name in one.axes} for one in problems]
+    return [one.with_axes(**axes, **unknown) if values else one for one, axes in zip(problems, own, strict=True)]
+
+
+def timing(cache: Any) -> "kd.Timing":
+    return kd.Timing(cache=cache)
+
+
+def assignment(text: str, example: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals or not name.strip():
+        raise kd.Error(f"{text!r} is not NAME=VALUE. Write it as in {example}.")
+    return name.strip(), value.strip()

@@ -1,0 +1,97 @@
+"""Where a command's output goes."""
+
+import contextlib
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import kerndyno as kd
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_REDRAW_S = 0.1
+
+
+def console(json_target: str | None = None) -> "Console":
+    """For people. When the JSON goes to standard output, this goes to standard error."""
+    from rich.console import Console
+
+    plain = Console(stderr=json_target == "-", markup=False, highlight=False, emoji=False)
+    if not plain.is_terminal and "COLUMNS" not in os.environ:
+        plain.width = 160  # a log or a pipe has no edge to wrap at
+    return plain
+
+
+def print_error(text: str) -> None:
+    print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text), file=sys.stderr)
+
+
+def require_writable(target: str | Path | None) -> None:
+    """Find out before the measuring, not after."""
+    if target not in (None, "-"):
+        path = Path(target or ".")
+        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise kd.Error(f"Cannot write {path}. Name a file in a folder that exists and can be written to.")
+
+
+def write_json(target: str, document: Mapping[str, Any]) -> None:
+    text = json.dumps(document) + "\n"
+    if target == "-":
+        sys.stdout.write(text)
+        return
+    try:
+        Path(target).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise kd.Error(f"Cannot write {target}: {error.strerror}. Choose another place for it.") from None
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """What callbacks and kernels print must not land in JSON on standard output."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+@contextlib.contextmanager
+def progress_bar(json_target: str | None = "-", drawn: bool = True) -> Iterator[Callable[[str, int, int | None], None]]:
+    """Around the measuring. It is drawn between trials, never by a thread of its own that could disturb them."""
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(20),
+        progress.MofNCompleteColumn(),
+    )
+    terminal = Console(stderr=True)
+    bar = progress.Progress(
+        *columns, console=terminal, auto_refresh=False, transient=True, disable=not (drawn and terminal.is_terminal)
+    )
+    task, drawn_at = bar.add_task("Starting", total=None), 0.0
+
+    def report(label: str, done: int, total: int | None) -> None:
+        nonlocal drawn_at
+        if not done or time.monotonic() - drawn_at > _REDRAW_S:
+            bar.tasks[task].total = total
+            bar.update(task, description=label, completed=done, refresh=True)
+            drawn_at = time.monotonic()
+
+    try:
+        with _stdout_to_stderr() if json_target == "-" else contextlib.nullcontext(), bar:
+            yield report
+    except KeyboardInterrupt:
+        print_error("Interrupted. The store keeps what was tuned so far: run the same command to go on.")
+        raise SystemExit(130) from None

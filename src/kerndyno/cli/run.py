@@ -1,0 +1,91 @@
+"""`kerndyno bench` and `kerndyno tune`."""
+
+import re
+from typing import Annotated
+
+import typer
+
+import kerndyno as kd
+from kerndyno.cli import options, output
+
+
+def bench(
+    targets: options.Targets = None,
+    device: options.Devices = None,
+    axis: options.Axes = None,
+    config: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=V,...", help="Parameter values to use. May repeat.")
+    ] = None,
+    once: Annotated[
+        bool, typer.Option("--once", help="Run once in this process, untimed, for a profiler or printf.")
+    ] = False,
+    timeout: options.Timeout = 60.0,
+    cache: options.Cache = None,
+    store: options.StoreFile = None,
+    json: options.JsonFile = None,
+) -> None:
+    """Check and time one config of each kernel. With no target, the built-in workloads."""
+    output.require_writable(json)
+    problems = options.load(targets, axis)
+    with output.progress_bar(json, drawn=not once) as progress:
+        results = kd.bench(
+            problems,
+            device,
+            config=_config(config or []),
+            timeout_s=timeout,
+            timing=options.timing(cache),
+            store=store,
+            once=once,
+            progress=progress,
+        )
+    _finish(results, json)
+
+
+def tune(
+    targets: options.Targets,
+    device: options.Devices = None,
+    axis: options.Axes = None,
+    budget: options.Budget = None,
+    budget_s: options.BudgetSeconds = None,
+    strategy: options.Strategy = "default",
+    seed: options.Seed = 0,
+    timeout: options.Timeout = 60.0,
+    cache: options.Cache = None,
+    store: options.StoreFile = None,
+    fresh: options.Fresh = False,
+    json: options.JsonFile = None,
+) -> None:
+    """Find the fastest correct config for each case."""
+    output.require_writable(json)
+    problems = options.load(targets, axis)
+    with output.progress_bar(json) as progress:
+        results = kd.tune(
+            problems,
+            device,
+            budget=budget,
+            budget_s=budget_s,
+            strategy=strategy,
+            seed=seed,
+            timeout_s=timeout,
+            timing=options.timing(cache),
+            store=store,
+            fresh=fresh,
+            progress=progress,
+        )
+    _finish(results, json)
+
+
+def _config(given: list[str]) -> dict[str, str]:
+    """A config can be pasted as a table prints it, with spaces between its values, or given with commas."""
+    items = (item for text in given for item in re.split(r"[,\s]+(?=\w+=)", text.strip()))
+    return dict(options.assignment(item, "--config BLOCK=256") for item in items)
+
+
+def _finish(results: "kd.Results", json: str | None) -> None:
+    output.console(json).print(results)
+    if json == "-":
+        output.write_json(json, results.to_dict())
+    elif json:
+        results.save(json)
+    if not results.complete:
+        raise typer.Exit(1)

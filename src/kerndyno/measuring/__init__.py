@@ -1,0 +1,1 @@
+"""The timing policy, the stopping rule, statistics and verification."""

@@ -1,0 +1,163 @@
+"""The stopping rule: warm up until the times level off, then sample until the median is known well enough."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from kerndyno.backends.protocol import Backend, Batch, Sampler
+from kerndyno.measuring.statistics import median, median_interval
+from kerndyno.measuring.timing import Measurement, Timing
+from kerndyno.spec.errors import Error
+
+MOST_SAMPLES = 2000
+_LARGEST_BATCH = 128
+_BRIEF_S = 1e-3
+# One interruption can make a run look slow, so pruning needs this many slow runs, or two that last this long.
+_EVIDENCE_RUNS, _EVIDENCE_S = 3, 10e-3
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """`max_s` is the time cap. Three samples are taken in spite of it, but only one once `deadline_s` has passed."""
+
+    max_s: float
+    prune_s: float | None = None
+    deadline_s: float = math.inf
+
+
+def measure(
+    sampler: Sampler,
+    timing: Timing,
+    bounds: Bounds,
+    first_wall_s: float | None = None,
+    before_timed_runs: Callable[[], None] = lambda: None,
+    clock: Callable[[], float] = time.perf_counter,
+) -> Measurement:
+    """`first_wall_s` is the wall time of a run that was just made, if there was one."""
+    session = _Session(sampler, bounds, first_wall_s, clock)
+    if timing.warmup is None:
+        session.warm_until_level()
+    else:
+        session.take_exactly(timing.warmup)
+    if session.hopeless:
+        reason = "pruned"
+    else:
+        before_timed_runs()
+        reason = session.sample(timing)
+    last, samples_s = session.batches[-1], session.samples_s
+    busy_s = [busy for batch in session.batches for busy in batch.busy_s or ()]
+    wall_s = first_wall_s
+    if reason not in ("pruned", "early_stop") and (wall_s is None or wall_s < 5 * _BRIEF_S):
+        wall_s = median([sampler.wall() for _ in range(3 if session.cost_s < _BRIEF_S else 1)])
+    return Measurement(
+        samples_s=samples_s,
+        timer=last.timer,
+        cache=timing.cache or "warm",
+        statistic=timing.statistic,
+        stop_reason=reason,
+        calls_per_sample=last.calls_per_sample,
+        busy_s=median(busy_s) if busy_s else None,
+        wall_s=wall_s,
+        warnings=[last.note] if last.note else [],
+    )
+
+
+class _Session:
+    def __init__(
+        self, sampler: Sampler, bounds: Bounds, first_wall_s: float | None, clock: Callable[[], float]
+    ) -> None:
+        self._sampler, self._bounds, self._clock = sampler, bounds, clock
+        self._start = clock()
+        self._first_s = first_wall_s
+        self._runs, self._least_s = (0, math.inf) if first_wall_s is None else (1, first_wall_s)
+        self.cost_s = first_wall_s or math.inf
+        self.batches: list[Batch] = []
+
+    @property
+    def samples_s(self) -> list[float]:
+        return [span for batch in self.batches for span in batch.spans_s]
+
+    @property
+    def hopeless(self) -> bool:
+        enough = self._runs >= _EVIDENCE_RUNS or (self._runs >= 2 and self._runs * self._least_s >= _EVIDENCE_S)
+        return self._looks_slow and enough and bool(self.batches)
+
+    def warm_until_level(self) -> None:
+        """Until two batches in a row are no faster than the best before them, within a third of the time cap."""
+        best_s, level_batches = self._first_s or math.inf, 0
+        while level_batches < 2 and not self.hopeless:
+            if self._elapsed_s() + (self._least_s if self._runs else 0) > self._bounds.max_s / 3:
+                return
+            level_s = median(self._take(self._fitting(5, _BRIEF_S)).spans_s)
+            level_batches = level_batches + 1 if level_s > 0.99 * best_s else 0
+            best_s = min(best_s, level_s)
+
+    def take_exactly(self, count: int) -> None:
+        while (missing := count - len(self.samples_s)) > 0 and not self.hopeless:
+            self._take(1 if self._looks_slow else min(missing, _LARGEST_BATCH))
+
+    def sample(self, timing: Timing) -> str:
+        self.batches = []
+        # The minimum can only fall, so the first sample decides whether to stop early.
+        if timing.early_stop_s and self._take(1).spans_s[0] > timing.early_stop_s:
+            return "early_stop"
+        if timing.runs is not None:
+            self.take_exactly(timing.runs)
+            return "pruned" if self.hopeless else "runs"
+        wanted = 6 if self.cost_s > _BRIEF_S / 2 else 20
+        while not self.hopeless:
+            samples_s, left_s = self.samples_s, self._bounds.max_s - self._elapsed_s()
+            if len(samples_s) >= wanted or left_s <= 0:
+                interval = median_interval(samples_s)
+                if interval is not None and interval <= timing.precision:
+                    return "converged"
+                if len(samples_s) >= MOST_SAMPLES:
+                    return "sample_cap"
+                least = 1 if self._elapsed_s() + self.cost_s > self._bounds.deadline_s else 3
+                if left_s <= 0 and len(samples_s) >= least:
+                    return "time_cap"
+                wanted = min(MOST_SAMPLES, max(wanted, len(samples_s) * 3 // 2))
+            self._take(self._fitting(min(wanted - len(samples_s), _LARGEST_BATCH), left_s))
+        return "pruned"
+
+    @property
+    def _looks_slow(self) -> bool:
+        return self._bounds.prune_s is not None and self._least_s > self._bounds.prune_s
+
+    def _elapsed_s(self) -> float:
+        return self._clock() - self._start
+
+    def _fitting(self, most: int, seconds: float) -> int:
+        return 1 if self._looks_slow else max(1, min(most, int(seconds / self.cost_s)))
+
+    def _take(self, count: int) -> Batch:
+        start = self._clock()
+        batch = self._sampler.take(count)
+        self.cost_s = max(self._clock() - start, 1e-9) / count
+        if min(batch.spans_s) <= 0:
+            raise Error(f"The {batch.timer} timer read a time of zero or less. Give the kernel more work.")
+        if self.batches and batch.timer != self.batches[-1].timer:
+            self.batches = []  # two timers' samples do not mix
+        self.batches.append(batch)
+        self._runs, self._least_s = self._runs + count, min(self._least_s, *batch.spans_s)
+        return batch
+
+
+class Pacer:
+    """Brings a device's clocks back up after it has been idle."""
+
+    _IDLE_S, _WAKING_S = 0.5, 0.03
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self._active_at = backend, -math.inf
+
+    def wake(self) -> None:
+        start = time.perf_counter()
+        if start - self._active_at > self._IDLE_S and not self._backend.info.is_host:
+            while time.perf_counter() - start < self._WAKING_S:
+                self._backend.keep_busy()
+        self.note_activity()
+
+    def note_activity(self) -> None:
+        self._active_at = time.perf_counter()

@@ -1,0 +1,54 @@
+"""Statistics of samples, and of rounds in which several candidates were timed in turn."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+SMALLEST_DIFFERENCE = 0.02
+
+
+def median(values: Sequence[float]) -> float:
+    ordered = sorted(values)
+    return (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
+
+
+def median_interval(samples: Sequence[float]) -> float | None:
+    """Half the width of the median's 95% interval, over the median. It assumes no distribution, and needs 6 samples."""
+    skipped = _ranks_to_skip(len(samples))
+    if skipped < 0:
+        return None
+    ordered = sorted(samples)
+    return (ordered[-1 - skipped] - ordered[skipped]) / 2 / median(ordered)
+
+
+@lru_cache(maxsize=1024)
+def _ranks_to_skip(count: int) -> int:
+    """The largest k for which k or fewer of `count` samples fall below the median with a chance of at most 2.5%."""
+    if count > 500:
+        return math.floor((count - 1 - 1.96 * math.sqrt(count)) / 2)
+    ways, k = 0, 0
+    while (ways := ways + math.comb(count, k)) * 40 <= 2**count:
+        k += 1
+    return k - 1
+
+
+def noise(rounds: Sequence[Sequence[float]]) -> float | None:
+    """How far apart identical code could come out, as a fraction, given each candidate's time in each round.
+
+    A candidate's own rounds are identical code, so their scatter gives the standard error of its median. The factor
+    on it bounds the range of that many medians in about 99 runs of 100, and grows when the rounds are few.
+    """
+    logs = [np.log(times) for times in rounds if len(times) > 1]
+    if not logs:
+        return None
+    # The mean absolute deviation: an outlier counts, as it does in real ranks, but it is not squared.
+    freedom = sum(len(times) - 1 for times in logs)
+    deviation = math.sqrt(math.pi / 2) * sum(float(np.abs(t - np.median(t)).sum()) for t in logs) / freedom
+    error = math.sqrt(math.pi / 2) * deviation / math.sqrt(min(map(len, logs)))
+    return math.expm1(error * (3.0 + math.log(max(len(logs), 2))) * (1 + 3 / freedom))
+
+
+def is_tie(time_s: float, best_s: float, noise: float | None) -> bool:
+    return time_s <= best_s * (1 + max(SMALLEST_DIFFERENCE, noise or 0.0))

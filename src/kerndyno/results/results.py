@@ -1,0 +1,98 @@
+"""`Results`: the trials of a run, and their file."""
+
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kerndyno.results.files import read_versioned, write_whole
+from kerndyno.results.trial import Trial
+from kerndyno.spec.errors import Error
+from kerndyno.spec.values import format_case, format_config
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, repr=False)
+class Results:
+    """`notes` say what was left out, such as a kernel with no device or the part of a space past the budget."""
+
+    trials: list[Trial]
+    environment: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def best(self) -> list[Trial]:
+        """The winner for each problem, case and device that has one."""
+        return [group[0] for group in self.groups() if can_win(group[0])]
+
+    @property
+    def complete(self) -> bool:
+        """Whether every case has a correct config on every device, but for what a device does not support."""
+        for group in self.groups():
+            rivals = [trial for trial in group if not trial.baseline] or group
+            statuses = {trial.status for trial in rivals}
+            if not statuses & {"ok", "pruned"} and statuses != {"unsupported"}:
+                return False
+        return True
+
+    def groups(self) -> list[list[Trial]]:
+        """The trials of each problem, case and device, best first."""
+        groups: dict[str, list[Trial]] = {}
+        for trial in self.trials:
+            groups.setdefault(repr((trial.problem, sorted(trial.case.items()), trial.device)), []).append(trial)
+        return [ranked(group) for group in groups.values()]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "environment": self.environment,
+            "notes": self.notes,
+            "trials": [trial.to_dict() for trial in self.trials],
+            "best": [trial.to_dict() for trial in self.best],
+        }
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_whole(Path(path), json.dumps(self.to_dict()) + "\n")
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Results":
+        document = read_versioned(Path(path), "results file", "trials", FORMAT)
+        try:
+            trials = [Trial.from_dict(record) for record in document["trials"]]
+            results = cls(trials, dict(document.get("environment", {})), list(document.get("notes", [])))
+            results.groups()
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise Error(f"{path} holds a malformed trial ({error!r}). Write the results file again.") from None
+        return results
+
+    def __rich_console__(self, console: object, options: object) -> Iterable[Any]:
+        from kerndyno.results.terminal import render  # rich is slow to import, and the worker never needs it
+
+        return render(self.groups(), self.notes)
+
+    def __repr__(self) -> str:
+        lines = [f"Results: {len(self.trials)} trials"]
+        for best in self.best:
+            what = (
+                f"{best.problem} {format_case(best.case)} on {best.device}: {best.kernel} {format_config(best.config)}"
+            )
+            lines.append(
+                f"{' '.join(what.split())}, {(best.time_s or 0) * 1e6:.2f} µs{'' if best.checked else ', unchecked'}"
+            )
+        return "\n  ".join(lines)
+
+
+def can_win(trial: Trial) -> bool:
+    return trial.status == "ok" and not trial.baseline
+
+
+def ranked(trials: Iterable[Trial]) -> list[Trial]:
+    """Finalists, which were timed in turn, come before any trial that was timed only once. Failures come last."""
+
+    def rank(trial: Trial) -> tuple[bool, bool, bool, float, bool]:
+        return not can_win(trial), trial.time_s is None, not trial.finalist, trial.time_s or 0, bool(trial.same_as)
+
+    return sorted(trials, key=rank)

@@ -1,0 +1,82 @@
+"""`kd.tune` and `kd.bench`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+from kerndyno.measuring.timing import Timing
+from kerndyno.results.results import Results
+from kerndyno.results.trial import Trial
+from kerndyno.spec.errors import Error, suggest
+from kerndyno.spec.values import Case, plain
+from kerndyno.tuning import environment
+from kerndyno.tuning.session import DeviceNames, StoreChoice, left_out, open_store, open_tuners
+from kerndyno.tuning.station import Progress
+from kerndyno.tuning.targets import Targets
+from kerndyno.tuning.tuner import Tuner
+
+
+def tune(
+    problem: Targets,
+    device: DeviceNames = None,
+    *,
+    budget: int | None = None,
+    budget_s: float | None = None,
+    strategy: str = "default",
+    seed: int = 0,
+    timeout_s: float = 60.0,
+    timing: Timing | None = None,
+    store: StoreChoice = None,
+    fresh: bool = False,
+    progress: Progress | None = None,
+) -> Results:
+    """Find the fastest correct config for each case. See docs/tuning.md for the arguments."""
+    with open_tuners(
+        problem,
+        device,
+        store=store,
+        budget=budget,
+        budget_s=budget_s,
+        strategy=strategy,
+        seed=seed,
+        timeout_s=timeout_s,
+        timing=timing,
+        fresh=fresh,
+        progress=progress,
+    ) as tuners:
+        return _over_cases(tuners, Tuner.tune)
+
+
+def bench(
+    problem: Targets,
+    device: DeviceNames = None,
+    *,
+    config: Mapping[str, Any] | None = None,
+    timeout_s: float = 60.0,
+    timing: Timing | None = None,
+    store: StoreChoice = None,
+    once: bool = False,
+    progress: Progress | None = None,
+) -> Results:
+    """Check and time one config of each kernel. It always measures: the store only supplies tuned configs."""
+    pinned = {name: plain(value, f"The parameter {name!r}") for name, value in (config or {}).items()}
+    settings = {"timeout_s": timeout_s, "timing": timing, "once": once, "progress": progress}
+    with (
+        closing(open_store(store)) as tuned,
+        open_tuners(problem, device, store=False, everywhere=True, **settings) as tuners,
+    ):
+        known = {name for tuner in tuners for kernel in tuner.kernels for name in kernel.params}
+        if unknown := [name for name in pinned if name not in known]:
+            raise Error(f"No kernel of this run has the parameter {unknown[0]!r}. {suggest(unknown[0], known)}")
+        return _over_cases(tuners, lambda tuner, case: tuner.bench(case, pinned, tuned.tuned))
+
+
+def _over_cases(tuners: Sequence[Tuner], work: Callable[[Tuner, Case], list[Trial]]) -> Results:
+    trials = []
+    for tuner in tuners:
+        tuner.prefetch(tuner.problem.cases)
+        for case in tuner.problem.cases:
+            trials += work(tuner, case)
+        tuner.close()
+    notes = [*left_out(tuners), *(note for tuner in tuners for note in tuner.notes)]
+    return Results(trials, environment.describe(tuners), notes)

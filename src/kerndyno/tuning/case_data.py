@@ -1,0 +1,203 @@
+"""One case's inputs and expected outputs, made by the problem's callbacks and shared with the worker."""
+
+import math
+import mmap
+import os
+import tempfile
+import weakref
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from kerndyno.backends import host
+from kerndyno.backends.protocol import DeviceInfo
+from kerndyno.measuring.rig import BufferPlan
+from kerndyno.measuring.tolerance import is_float, tolerance
+from kerndyno.spec import dtypes
+from kerndyno.spec.arguments import Argument, BufferArgument, In, InOut, Out, Scratch, as_argument
+from kerndyno.spec.callbacks import Callback
+from kerndyno.spec.dtypes import Array
+from kerndyno.spec.errors import Error, OutOfMemory, suggest
+from kerndyno.spec.problem import RESERVED, Problem
+from kerndyno.spec.values import Case, format_case
+from kerndyno.tuning.fingerprint import fingerprint
+from kerndyno.tuning.messages import LoadCase
+
+
+class CaseData:
+    """`scope` holds what callbacks can name; `slots` holds each argument's scalar value or buffer."""
+
+    def __init__(self, problem: Problem, case: Case, device: DeviceInfo, seed: int) -> None:
+        self.problem, self.case, self.seed = problem, case, seed
+        self.label = f"{problem.name} {format_case(case)}".strip()
+        self.check_error: Error | None = None
+        base = {**case, "rng": np.random.default_rng(seed), "device": device}
+        arguments = self._arguments(base)
+        self._require_room(arguments, device)
+        given = {name: _as_value(argument) for name, argument in arguments.items()}
+        expected = self._expected(arguments, {**given, **base})
+        plans = [_plan(name, a, expected.get(name)) for name, a in arguments.items() if isinstance(a, BufferArgument)]
+        scalars = {name: value for name, value in arguments.items() if isinstance(value, np.generic)}
+        self._share(plans, scalars)
+        by_name = {plan.name: plan for plan in self.layout.buffers}
+        self.slots: dict[str, BufferPlan | np.generic] = {name: (by_name | scalars)[name] for name in arguments}
+        # From here on the shared copy stands in for the user's arrays, which can then be freed.
+        for plan in self.layout.mapped(self.descriptor):
+            if plan.initial is not None:
+                given[plan.name] = dtypes.from_bytes(plan.initial, plan.shape, plan.dtype)
+        self.scope = {**given, **base}
+        self.bytes, self.flops = self._amount(problem.bytes), self._amount(problem.flops)
+        self.footprint_bytes = sum(plan.nbytes for plan in plans)
+        if problem.check:
+            problem.check.require({*self.scope, "initial"})
+
+    @property
+    def checked(self) -> bool:
+        return bool(self.problem.reference or self.problem.check)
+
+    def judge(self, outputs: Mapping[str, Array]) -> str | None:
+        """What the problem's `check` has against these outputs. Garbage may make it raise, which is a refusal."""
+        assert self.problem.check
+        initial = {name: self.scope[name] for name in self.slots}
+        try:
+            verdict = self.problem.check({"initial": initial, **self.scope, **outputs}, tuple(self.case))
+        except Error as error:
+            if not isinstance(error.__cause__, AssertionError):
+                self.check_error = Error(str(error))
+            return str(error)
+        if np.asarray(verdict).dtype != bool:
+            raise Error(f"{self.problem.check.role} returned {verdict!r}. It must return True or False.")
+        return None if np.all(verdict) else f"{self.problem.check.role} returned False."
+
+    def _arguments(self, scope: Mapping[str, Any]) -> dict[str, Argument]:
+        role = self.problem.args.role
+        given = self.problem.args(scope, tuple(self.case))
+        if not isinstance(given, Mapping):
+            raise Error(f"{role} gave a {type(given).__name__}. It must give a dict, in the kernel's argument order.")
+        arguments = {name: as_argument(value, f"In {role}, {name!r}") for name, value in given.items()}
+        for name, argument in arguments.items():
+            if (
+                not isinstance(name, str)
+                or name in RESERVED
+                or (name in self.case and isinstance(argument, BufferArgument))
+            ):
+                raise Error(f"In {role}, {name!r} cannot name this argument: it is taken, or no string. Rename it.")
+        return arguments
+
+    def _require_room(self, arguments: Mapping[str, Argument], device: DeviceInfo) -> None:
+        buffers = [a for a in arguments.values() if isinstance(a, BufferArgument)]
+        live = sum(buffer.nbytes for buffer in buffers)
+        copies = sum(b.nbytes for b in buffers if isinstance(b, In | InOut))
+        copies += sum(b.nbytes for b in buffers if isinstance(b, Out | InOut) and self.problem.reference)
+        # While they are being shared, the host holds the copies twice.
+        for place, needed, has in (
+            (device.id, live + copies, device.memory_bytes),
+            ("the host", 2 * copies, host.memory_bytes()),
+        ):
+            if needed > has:
+                raise OutOfMemory(
+                    f"{self.label} needs {needed / 2**30:,.1f} GiB of memory, with the copies that checking takes, "
+                    f"and {place} has {has / 2**30:,.1f} GiB. Use a smaller case."
+                )
+
+    def _expected(self, arguments: Mapping[str, Argument], scope: dict[str, Any]) -> dict[str, Array]:
+        reference = self.problem.reference
+        if not reference:
+            return {}
+        outputs = {name: a for name, a in arguments.items() if isinstance(a, Out | InOut)}
+        if not outputs:
+            raise Error(f"{self.problem.name} has a reference but no output. Mark one with kd.Out or kd.InOut.")
+        # The reference may work in place, as the kernel does, on copies of its own.
+        scope |= {name: scope[name].copy() for name in outputs if name in reference.names}
+        given = reference(scope, tuple(self.case))
+        if not isinstance(given, Mapping):
+            if len(outputs) != 1 or given is None:
+                raise Error(f"{reference.role} must return a dict with the keys {list(outputs)}.")
+            given = dict.fromkeys(outputs, given)
+        for name in given:
+            if name not in outputs:
+                raise Error(f"{reference.role} gives {name!r}, which is no output. {suggest(str(name), outputs)}")
+        if not self.problem.check and (missing := [name for name in outputs if name not in given]):
+            raise Error(f"{reference.role} does not give {missing[0]!r}. Return it, or make it kd.Scratch.")
+        return {
+            name: _as_output(value, outputs[name], f"{name!r} from {reference.role}") for name, value in given.items()
+        }
+
+    def _share(self, plans: list[BufferPlan], scalars: Mapping[str, np.generic]) -> None:
+        """Write the arrays to a file with no name, which cannot outlive the processes that use it."""
+        if hasattr(os, "memfd_create"):
+            self.descriptor = os.memfd_create("kerndyno-case")
+        else:
+            with tempfile.TemporaryFile() as unnamed:
+                self.descriptor = os.dup(unnamed.fileno())
+        weakref.finalize(self, os.close, self.descriptor)
+        bare = tuple(replace(plan, initial=None, expected=None) for plan in plans)
+        values = [(name, value.dtype, scalar_bytes(value)) for name, value in scalars.items()]
+        check = self.problem.check and fingerprint(self.problem.check.function)
+        digest = xxhash.xxh3_128(repr((bare, values, check, self.case)).encode())
+        offsets, end = {}, 0
+        with open(self.descriptor, "wb", closefd=False) as file:
+            for plan in plans:
+                for part, array in (("initial", plan.initial), ("expected", plan.expected)):
+                    if array is not None:
+                        offsets[plan.name, part] = file.seek(end)
+                        file.write(array.data)
+                        digest.update(array.data)
+                        end += -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+            file.truncate(end + 1)
+        self.layout = LoadCase(bare, offsets, end + 1, self.problem.check is not None)
+        digest.update(repr(offsets).encode())
+        self.digest = digest.hexdigest()
+
+    def _amount(self, callback: Callback) -> float | None:
+        amount = callback(self.scope, tuple(self.case))
+        if amount is not None and not (isinstance(amount, int | float | np.number) and 0 <= amount < math.inf):
+            raise Error(f"{callback.role} gave {amount!r}. It must give a number, 0 or more.")
+        return None if amount is None else float(amount)
+
+
+def scalar_bytes(value: np.generic) -> str:
+    return np.array(value).tobytes().hex()
+
+
+def _as_value(argument: Argument) -> Any:
+    """What a callback sees. For an output that is its shape and type, at no cost in memory."""
+    if isinstance(argument, In | InOut):
+        return np.broadcast_to(argument.array, argument.shape)  # a read-only view
+    if isinstance(argument, Out | Scratch):
+        return np.broadcast_to(np.zeros((), argument.dtype), argument.shape)
+    return argument
+
+
+def _as_output(value: Any, output: Out | InOut, what: str) -> Array:
+    try:
+        array = np.asarray(value)
+        with np.errstate(all="ignore"):
+            cast = array.astype(output.dtype, copy=False)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise Error(f"{what} cannot be held as {output.dtype}: {error}. Return an array of numbers.") from None
+    flat = min(array.squeeze().ndim, sum(size != 1 for size in output.shape)) <= 1
+    same = array.squeeze().shape == tuple(size for size in output.shape if size != 1)
+    if array.size != math.prod(output.shape) or not (flat or same):
+        raise Error(f"{what} has the shape {array.shape}, and the output has {output.shape}. Make them agree.")
+    if array.dtype.kind == "f" and not is_float(output.dtype) and not np.array_equal(cast, array):
+        raise Error(f"{what} holds values that are not {output.dtype}. Round them as the kernel should.")
+    return cast.reshape(output.shape)
+
+
+def _plan(name: str, argument: BufferArgument, expected: Array | None) -> BufferPlan:
+    if isinstance(argument, Scratch):
+        return BufferPlan(name, "scratch", argument.shape, argument.dtype, argument.zero)
+    initial = dtypes.to_bytes(argument.array) if isinstance(argument, In | InOut) else None
+    if not isinstance(argument, Out | InOut):
+        return BufferPlan(name, "in", argument.shape, argument.dtype, initial=initial)
+    plan = BufferPlan(name, "out" if initial is None else "inout", argument.shape, argument.dtype, initial=initial)
+    if expected is None:
+        return plan
+    rtol, atol = argument.rtol, argument.atol
+    if not argument.dtype.names:
+        rtol, atol = tolerance(expected, rtol, atol)
+    return replace(plan, expected=dtypes.to_bytes(expected), rtol=rtol, atol=atol)

@@ -1,0 +1,64 @@
+"""Compiles plans in parallel, ahead of the measuring."""
+
+import re
+from collections import deque
+from collections.abc import Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from itertools import islice
+
+from kerndyno.backends import cache, host
+from kerndyno.backends.protocol import Binary, Compiler
+from kerndyno.spec.errors import CompileError, InvalidLaunch, Unsupported
+from kerndyno.tuning.messages import Outcome
+from kerndyno.tuning.plans import Plan
+
+# Causes that lie outside the source, and may be gone next time: a missing header or library, a full disk, a kill.
+_PASSING = re.compile(r"No such file|not open|not found|cannot find|No space|Killed|terminated|did not finish")
+
+
+class CompilePool:
+    """Threads are enough: the system's compiler is a process of its own, and NVRTC releases the GIL."""
+
+    def __init__(self, compiler: Compiler, shares_cores: bool) -> None:
+        self.compiler, self._shares_cores = compiler, shares_cores
+        self._pool = ThreadPoolExecutor(host.cores(), "kerndyno-compile")
+        self._failures: dict[str, Outcome] = {}
+
+    def build(self, plan: Plan) -> Binary | Outcome:
+        """The binary, or why there is none. A failure is remembered for the other cases."""
+        key = cache.variant_key(self.compiler, plan.variant)
+        if key not in self._failures:
+            try:
+                return cache.compile_cached(self.compiler, plan.variant)
+            except CompileError as error:
+                self._failures[key] = Outcome("compile_error", str(error), lasting=not _PASSING.search(str(error)))
+            except InvalidLaunch as error:
+                self._failures[key] = Outcome("invalid", str(error))
+            except Unsupported as error:
+                self._failures[key] = Outcome("unsupported", str(error))
+        return self._failures[key]
+
+    def build_all(self, plans: Iterable[Plan], hurried: bool = False) -> Generator[tuple[Plan, Binary | Outcome]]:
+        """In order. Where the kernels run on the compiler's cores, nothing compiles while the caller has control."""
+        ahead = host.cores() * (2 if hurried else 12)
+        remaining = iter(plans)
+        pending: deque[tuple[Plan, Future[Binary | Outcome]]] = deque()
+        try:
+            while True:
+                if not (self._shares_cores and pending):
+                    pending.extend(
+                        (p, self._pool.submit(self.build, p)) for p in islice(remaining, ahead - len(pending))
+                    )
+                if not pending:
+                    return
+                if self._shares_cores:
+                    wait([future for _, future in pending])
+                plan, future = pending.popleft()
+                yield plan, future.result()
+        finally:
+            for _, future in pending:
+                future.cancel()
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+        cache.trim()

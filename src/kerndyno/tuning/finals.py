@@ -1,0 +1,154 @@
+"""The finals: the best of a field are timed in turn, so that drift hits all alike, then checked on fresh inputs."""
+
+import random
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from kerndyno.measuring import statistics
+from kerndyno.measuring.timing import Measurement, Timing, pooled
+from kerndyno.tuning.case_data import CaseData
+from kerndyno.tuning.field import Candidate, Field, league
+from kerndyno.tuning.messages import Outcome
+from kerndyno.tuning.plans import Plan
+from kerndyno.tuning.station import digest
+
+_MOST_FINALISTS = 12
+# How far behind the leader a finalist may be. On a shared CPU, identical code can differ by nearly a factor of two.
+_HOST_MARGIN, _DEVICE_MARGIN = 2.0, 1.1
+_FINALS_MAX_S = 0.5
+_ROUND_S, _MOST_RUNS_PER_ROUND = 2e-3, 15
+_LEAST_ROUNDS, _MOST_ROUNDS = 5, 40
+
+# Fresh inputs for the case, and a function that plans a config anew for them (None where `where` forbids it).
+Fresh = Callable[[], tuple[CaseData, Callable[[Plan], Plan | None]]]
+
+
+def hold_finals(field: Field, fresh: Fresh | None, everyone: bool = False) -> None:
+    """Held again whenever a finalist fails, until the line-up holds. With `everyone`, no correct config stays out."""
+    while True:
+        field.revive()
+        for candidate in field.candidates.values():
+            candidate.final = candidate.noise = None
+        line_up = _line_up(field, everyone)
+        if not line_up:
+            return
+        key = digest(field.context, fresh is not None, sorted((c.identity, c.time_s) for c in line_up))
+        if not (record := field.station.recall(key)):
+            finals = _rounds(field, line_up)
+            if finals is None or (fresh and not _pass_fresh_inputs(field, line_up, fresh)):
+                continue
+            outcomes = {c.identity: Outcome("ok", measurement=m).to_record() for c, m in finals[0].items()}
+            record = {"outcomes": outcomes, "noise": finals[1]}
+            field.station.remember(key, "finals", record)
+        for candidate in line_up:
+            candidate.final = Outcome.from_record(record["outcomes"][candidate.identity]).measurement
+            candidate.noise = record["noise"]
+        return
+
+
+def _line_up(field: Field, everyone: bool) -> list[Candidate]:
+    correct = sorted((c for c in field.candidates.values() if c.outcome.status == "ok"), key=lambda c: c.time_s)
+    if everyone:
+        return correct
+    rivals = [candidate for candidate in correct if league(candidate.plan) is None]
+    margin = _HOST_MARGIN if field.station.device.is_host else _DEVICE_MARGIN
+    close = [c for c in rivals if _least_s(c) <= margin * rivals[0].time_s][:_MOST_FINALISTS]
+    best_of_each_kernel = {c.plan.kernel.name: c for c in reversed(correct)}
+    return list(dict.fromkeys([*close, *best_of_each_kernel.values()]))
+
+
+def _least_s(candidate: Candidate) -> float:
+    assert candidate.outcome.measurement
+    return candidate.outcome.measurement.min_s
+
+
+def _rounds(field: Field, line_up: Sequence[Candidate]) -> tuple[dict[Candidate, Measurement], float | None] | None:
+    """Each finalist's pooled rounds, and the noise of identical code. None if a finalist failed."""
+    timing, start = field.station.timing, time.perf_counter()
+    if timing.runs is not None and len(line_up) == 1 and line_up[0].outcome.measurement:
+        return {line_up[0]: line_up[0].outcome.measurement}, None
+    binaries = {candidate: field.station.pool.build(candidate.plan) for candidate in line_up}
+    rounds: dict[Candidate, list[Measurement]] = {candidate: [] for candidate in line_up}
+    racing, order, reason, number = list(line_up), random.Random(field.station.settings.seed), None, 0
+    while reason is None:
+        field.station.report(f"Finals of {field.data.label}", number, None)
+        for candidate in order.sample(racing, len(racing)):
+            outcome = field.run(
+                candidate.plan, binaries[candidate], _round_timing(timing, candidate, number), trusted=True
+            )
+            if not outcome.measurement:
+                field.settle(candidate, outcome)
+                return None
+            rounds[candidate].append(outcome.measurement)
+        number += 1
+        if timing.runs is None and number >= 3:
+            racing = _still_in_it(racing, rounds)
+        reason = _stop_reason(timing, [rounds[candidate] for candidate in racing], time.perf_counter() - start)
+    finals = {}
+    for candidate, own in rounds.items():
+        dropped_out = "converged" if _is_tight(own, timing) else "outpaced"
+        finals[candidate] = pooled(own, reason if candidate in racing else dropped_out)
+    return finals, _noise([rounds[candidate] for candidate in racing])
+
+
+def _round_timing(timing: Timing, candidate: Candidate, number: int) -> Timing:
+    """A fixed number of runs is shared out over the rounds."""
+    runs = max(1, min(_MOST_RUNS_PER_ROUND, int(_ROUND_S / candidate.time_s)))
+    warmup = 1 + runs // 4 if timing.warmup is None else timing.warmup
+    if timing.runs is not None:
+        runs = len(range(number, timing.runs, _LEAST_ROUNDS))
+    return replace(timing, warmup=warmup, runs=runs, early_stop_s=None)
+
+
+def _still_in_it(racing: Sequence[Candidate], rounds: dict[Candidate, list[Measurement]]) -> list[Candidate]:
+    """Out go those whose best round is behind the leader's median round by more than the noise and a twentieth."""
+    times = {candidate: [m.time_s for m in rounds[candidate]] for candidate in racing}
+    rivals = [candidate for candidate in racing if league(candidate.plan) is None]
+    if len(rivals) < 2:
+        return list(racing)
+    noise = _noise([rounds[candidate] for candidate in rivals]) or 0.0
+    limit_s = min(statistics.median(times[candidate]) for candidate in rivals) * (1 + max(0.05, noise))
+    return [candidate for candidate in racing if candidate not in rivals or min(times[candidate]) <= limit_s]
+
+
+def _stop_reason(timing: Timing, racing: Sequence[Sequence[Measurement]], elapsed_s: float) -> str | None:
+    done = len(racing[0])
+    if timing.runs is not None:
+        return "runs" if done >= min(timing.runs, _LEAST_ROUNDS) else None
+    tight = all(_is_tight(rounds, timing) for rounds in racing)
+    if done >= _LEAST_ROUNDS and tight and (_noise(racing) or 0.0) <= 2 * timing.precision:
+        return "converged"
+    slow = min(rounds[0].time_s for rounds in racing) > 0.1
+    if done >= (3 if slow else _LEAST_ROUNDS) and elapsed_s > (timing.max_s or _FINALS_MAX_S):
+        return "time_cap"
+    return "sample_cap" if done >= _MOST_ROUNDS else None
+
+
+def _is_tight(rounds: Sequence[Measurement], timing: Timing) -> bool:
+    interval = pooled(rounds, "").interval
+    return interval is not None and interval <= timing.precision
+
+
+def _noise(racing: Sequence[Sequence[Measurement]]) -> float | None:
+    return statistics.noise([[measurement.time_s for measurement in rounds] for rounds in racing])
+
+
+def _pass_fresh_inputs(field: Field, line_up: Sequence[Candidate], fresh: Fresh) -> bool:
+    """Each finalist sees the usual inputs first and stays loaded, so one that remembers its answer fails."""
+    data, replan = fresh()
+    build = field.station.pool.build
+    usual = [(candidate, candidate.plan, field.data) for candidate in line_up]
+    unseen = [(candidate, plan, data) for candidate in line_up if (plan := replan(candidate.plan))]
+    passed, generation = True, field.station.worker.generation
+    for candidate, plan, inputs in (*usual, *unseen):
+        if candidate.outcome.status != "ok":
+            continue
+        outcome = field.run(plan, build(plan), data=inputs, keep=inputs is field.data)
+        if outcome.status != "ok":
+            prefix = f"On fresh inputs (data_seed={data.seed}): " if inputs is data else ""
+            field.settle(candidate, replace(outcome, message=prefix + outcome.message))
+            passed = False
+        if field.station.worker.generation != generation:
+            return False
+    return passed

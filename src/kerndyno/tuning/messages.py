@@ -1,0 +1,105 @@
+"""What passes between the tuner and its worker."""
+
+import mmap
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+import numpy as np
+
+from kerndyno.backends.protocol import Binary, Call
+from kerndyno.measuring.rig import BufferPlan
+from kerndyno.measuring.sampling import Bounds
+from kerndyno.measuring.timing import Measurement, Timing
+from kerndyno.results.trial import Status
+from kerndyno.spec.dtypes import Array
+from kerndyno.spec.launch import Launch
+
+
+@dataclass(frozen=True)
+class LoadCase:
+    """The arrays travel in one file in memory. `offsets` holds where each is, by buffer name and field."""
+
+    buffers: tuple[BufferPlan, ...]
+    offsets: dict[tuple[str, str], int]
+    nbytes: int
+    has_check: bool
+
+    def mapped(self, descriptor: int, populate: bool = False) -> list[BufferPlan]:
+        """The buffers with their arrays, read-only: no kernel can spoil what the others are checked against."""
+        flags = mmap.MAP_SHARED | (getattr(mmap, "MAP_POPULATE", 0) if populate else 0)
+        whole = np.frombuffer(mmap.mmap(descriptor, self.nbytes, flags, mmap.PROT_READ), np.uint8)
+
+        def part(plan: BufferPlan, name: str) -> Array | None:
+            offset = self.offsets.get((plan.name, name))
+            return None if offset is None else whole[offset : offset + plan.nbytes]
+
+        return [replace(plan, initial=part(plan, "initial"), expected=part(plan, "expected")) for plan in self.buffers]
+
+
+@dataclass(frozen=True)
+class JobStep:
+    """`index` is that of its call in the binary. A string in `args` names a buffer."""
+
+    index: int
+    call: Call
+    launch: Launch
+    args: tuple[str | np.generic, ...]
+
+
+@dataclass(frozen=True)
+class Job:
+    """How to run a binary on the loaded case. `symbols` holds the value for each constant symbol."""
+
+    steps: tuple[JobStep, ...]
+    scratch: tuple[BufferPlan, ...]
+    symbols: dict[str, str | np.generic]
+
+
+@dataclass(frozen=True)
+class RunJob:
+    """Check one run unless `trusted`; then, with a `timing`, time it and check again.
+
+    With `keep`, the binary stays loaded, with whatever it remembers, for the next request that brings it.
+    """
+
+    binary: Binary
+    job: Job
+    timing: Timing | None = None
+    bounds: Bounds = Bounds(0.0)  # noqa: RUF009 (frozen)
+    trusted: bool = False
+    keep: bool = False
+
+
+@dataclass(frozen=True)
+class MeasureBandwidth:
+    pass
+
+
+@dataclass(frozen=True)
+class Judge:
+    """From the worker: outputs for the problem's `check`. The answer is what is wrong with them, or None."""
+
+    outputs: dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`spoils_worker` asks for a new worker. What is not `lasting` could go differently next time."""
+
+    status: Status
+    message: str = ""
+    measurement: Measurement | None = None
+    resources: dict[str, float] = field(default_factory=dict)
+    timeout_s: float | None = None
+    spoils_worker: bool = False
+    lasting: bool = True
+
+    def to_record(self) -> dict[str, Any]:
+        """As the store keeps it."""
+        measured = self.measurement and {f.name: getattr(self.measurement, f.name) for f in fields(Measurement)}
+        kept = ("status", "message", "resources", "timeout_s")
+        return {**{name: getattr(self, name) for name in kept}, "measurement": measured}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Outcome":
+        return cls(**{**record, "measurement": record["measurement"] and Measurement(**record["measurement"])})

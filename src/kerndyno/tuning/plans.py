@@ -1,0 +1,136 @@
+"""From a kernel, a case and a config to what must be compiled and how to run it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kerndyno.backends.includes import make_unit
+from kerndyno.backends.protocol import Call, Slot, Unit, Variant
+from kerndyno.measuring.rig import BufferPlan
+from kerndyno.searching.space import Space
+from kerndyno.spec import dtypes
+from kerndyno.spec.arguments import Scratch
+from kerndyno.spec.callbacks import Callback
+from kerndyno.spec.errors import Error, suggest
+from kerndyno.spec.kernel import Kernel
+from kerndyno.spec.launch import Launch, Step
+from kerndyno.spec.rules import bind_rules, with_derived
+from kerndyno.spec.values import Config
+from kerndyno.tuning.case_data import CaseData, scalar_bytes
+from kerndyno.tuning.messages import Job, JobStep
+
+Slots = Mapping[str, BufferPlan | np.generic]
+
+
+@dataclass(frozen=True)
+class Plan:
+    kernel: Kernel
+    config: Config
+    variant: Variant
+    job: Job
+
+    @property
+    def launch_text(self) -> str:
+        """All that tells two runs of one binary apart."""
+
+        def exact(value: str | np.generic) -> object:
+            return value if isinstance(value, str) else (value.dtype, scalar_bytes(value))
+
+        steps = [(step.index, step.launch, [exact(arg) for arg in step.args]) for step in self.job.steps]
+        return repr((steps, self.job.scratch, list(self.job.symbols)))
+
+
+class Planner:
+    """One kernel's plans. Its source is read once, so that every config of a run comes from the same text."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self._text = kernel.read()
+        self._units: dict[frozenset[str], Unit] = {}
+        self._strings = frozenset(v for values in kernel.params.values() for v in values if isinstance(v, str))
+        self.unit = self._unit(self._strings)
+
+    def space(self, data: CaseData, pinned: Config | None = None) -> Space:
+        """The valid configs for a case, with the `pinned` parameters held at one value each."""
+        kernel = self.kernel
+        for name in (*kernel.params, *kernel.derived):
+            if name in data.slots:
+                raise Error(f"In {kernel.name}, {name!r} is both an argument and a parameter. Rename one.")
+        for callback in (kernel.constants, kernel.scratch, kernel.launch):
+            callback.require({*data.scope, *kernel.params, *kernel.derived})
+        params = {**kernel.params, **{name: (value,) for name, value in (pinned or {}).items()}}
+        return Space(params, bind_rules(kernel.where, kernel.params, data.case, kernel.derived, data.scope))
+
+    def plan(self, data: CaseData, config: Config) -> Plan:
+        kernel = self.kernel
+        scope, rest = with_derived({**data.scope, **config}, kernel.derived), (*data.case, *config)
+        constants: dict[str, Any] = {"elem_t": dtypes.resolve(data.case["dtype"])} if "dtype" in data.case else {}
+        for name, value in _dict_from(kernel.constants, scope, rest).items():
+            if name in config:
+                raise Error(f"{kernel.constants.role} gives {name!r}, which is a parameter. Rename one.")
+            constants[name] = dtypes.as_constant(value)
+        scratch = self._scratch(_dict_from(kernel.scratch, scope, rest), data.slots)
+        slots = {**data.slots, **{plan.name: plan for plan in scratch}}
+        steps: list[JobStep] = []
+        calls: dict[Call, int] = {}
+        for step in self._steps(kernel.launch(scope, rest)):
+            named = step.args if step.args is not None else kernel.args
+            given = named if named is not None else [name for name in slots if name not in kernel.symbols]
+            args = tuple(self._resolve(arg, slots) for arg in given)
+            call = Call(step.entry, tuple(_slot(arg, value, slots) for arg, value in zip(given, args, strict=True)))
+            steps.append(JobStep(calls.setdefault(call, len(calls)), call, step.launch, args))
+        unit = self._unit(self._strings.union(v for v in constants.values() if isinstance(v, str)))
+        job = Job(tuple(steps), scratch, {name: self._symbol(name, data.slots) for name in kernel.symbols})
+        return Plan(kernel, config, Variant(unit, {**constants, **config}, tuple(calls)), job)
+
+    def _unit(self, strings: frozenset[str]) -> Unit:
+        kernel = self.kernel
+        if strings not in self._units:
+            name, folder = (kernel.path.name, kernel.path.parent) if kernel.path else (kernel.name, kernel.folder)
+            self._units[strings] = make_unit(
+                name, self._text, kernel.language, folder, kernel.include_dirs, kernel.options, sorted(strings)
+            )
+        return self._units[strings]
+
+    def _scratch(self, given: Mapping[str, Any], slots: Slots) -> tuple[BufferPlan, ...]:
+        for name, value in given.items():
+            if not isinstance(value, Scratch) or name in slots:
+                raise Error(f"{self.kernel.scratch.role} must give a kd.Scratch under a new name; {name!r} is not.")
+        return tuple(BufferPlan(name, "scratch", s.shape, s.dtype, s.zero) for name, s in given.items())
+
+    def _steps(self, given: object) -> Sequence[Step]:
+        steps = [Step(self.kernel.entry, given)] if isinstance(given, Launch) else given
+        steps = [steps] if isinstance(steps, Step) else steps
+        if not isinstance(steps, list | tuple) or not steps or not all(isinstance(step, Step) for step in steps):
+            raise Error(f"{self.kernel.launch.role} gave {given!r}. It must give a kd.Launch or a list of kd.Step.")
+        return steps
+
+    def _resolve(self, arg: str | np.generic, slots: Slots) -> str | np.generic:
+        if isinstance(arg, np.generic) and not isinstance(arg, str):
+            return arg
+        if arg not in slots:
+            raise Error(f"{self.kernel.name} takes {arg!r}, which is no argument. {suggest(str(arg), slots)}")
+        value = slots[arg]
+        return value if isinstance(value, np.generic) else arg
+
+    def _symbol(self, name: str, slots: Slots) -> str | np.generic:
+        value = self._resolve(name, slots)
+        if isinstance(slot := slots[name], BufferPlan) and slot.role != "in":
+            raise Error(f"The symbol {name!r} of {self.kernel.name} is constant. Make it kd.In or a scalar.")
+        return value
+
+
+def _dict_from(callback: Callback, scope: Mapping[str, Any], rest: Sequence[str]) -> Mapping[str, Any]:
+    given = callback(scope, rest)
+    if not isinstance(given, Mapping):
+        raise Error(f"{callback.role} gave {given!r}. It must give a dict.")
+    return given
+
+
+def _slot(given: str | np.generic, value: str | np.generic, slots: Slots) -> Slot:
+    """A literal is named by its type alone, so that its value does not make a new binary."""
+    if isinstance(value, str):
+        return Slot(value, slots[value].dtype, True)
+    return Slot(given if isinstance(given, str) else "a literal", value.dtype, False)

@@ -1,0 +1,75 @@
+"""Prepares the next cases in background threads while the device works on this one."""
+
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+
+from kerndyno.backends import host
+from kerndyno.backends.protocol import DeviceInfo
+from kerndyno.spec.problem import Problem
+from kerndyno.spec.values import Case
+from kerndyno.tuning.case_data import CaseData
+
+# A case in the making takes several times its final size, and the next one may be larger.
+_HEADROOM = 16
+
+
+class Prefetcher:
+    """On the host's own cores nothing is prepared ahead, because that would disturb the timing."""
+
+    def __init__(self, problem: Problem, device: DeviceInfo) -> None:
+        self._problem, self._device = problem, device
+        self._most = 0 if device.is_host else host.cores() // 2
+        self._pool = ThreadPoolExecutor(self._most + 1, "kerndyno-case")
+        self._expected: list[Case] = []
+        self._started: dict[str, Future[CaseData]] = {}
+        self._current: CaseData | None = None
+        self._largest_bytes: int | None = None
+
+    def expect(self, cases: Iterable[Case]) -> None:
+        self._expected = [self._in_order(case) for case in cases]
+        wanted = {repr(case) for case in self._expected}
+        self._started = {key: future for key, future in self._started.items() if key in wanted}
+        self._start_some()
+
+    def get(self, case: Case) -> CaseData:
+        case = self._in_order(case)
+        if case in self._expected:
+            self._expected.remove(case)
+        future = self._started.pop(repr(case), None)
+        if not self._current or self._current.case != case:
+            self._current = None  # freed before the next is made
+            self._current = future.result() if future else self._make(case, self._problem.data_seed)
+        self._largest_bytes = max(self._largest_bytes or 1, self._current.layout.nbytes)
+        self._start_some()
+        return self._current
+
+    def start_fresh(self, case: Case) -> Future[CaseData] | None:
+        """Begin on the case's fresh inputs, if that can be done in the background."""
+        return self._pool.submit(self.fresh, case) if self._room() else None
+
+    def fresh(self, case: Case) -> CaseData:
+        """The case with inputs that no kernel can have been written for."""
+        return self._make(case, int(np.random.default_rng().integers(2**32, 2**48)))
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+        self._started.clear()
+        self._current = None
+
+    def _make(self, case: Case, seed: int) -> CaseData:
+        return CaseData(self._problem, case, self._device, seed)
+
+    def _in_order(self, case: Case) -> Case:
+        return {name: case[name] for name in self._problem.axes}
+
+    def _room(self) -> int:
+        if self._largest_bytes is None:
+            return 0
+        return min(self._most, host.memory_bytes() // (_HEADROOM * self._largest_bytes))
+
+    def _start_some(self) -> None:
+        for case in self._expected[: self._room()]:
+            if repr(case) not in self._started:
+                self._started[repr(case)] = self._pool.submit(self._make, case, self._problem.data_seed)

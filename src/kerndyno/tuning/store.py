@@ -1,0 +1,108 @@
+"""The store: every finished trial, in SQLite, so that no work is done twice and none is lost."""
+
+import json
+import sqlite3
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from kerndyno.spec.errors import Error
+from kerndyno.spec.values import Case, Config, plain
+
+FORMAT = 1
+_APPLICATION_ID = int.from_bytes(b"kdyn")
+_WAIT_S = 60.0
+_SCHEMA = (
+    # `key` is a digest of all that could change the outcome. `kind` is trial, finals or bandwidth.
+    "CREATE TABLE records (key TEXT PRIMARY KEY, kind TEXT NOT NULL, written REAL NOT NULL, record TEXT NOT NULL)",
+    # `kernel` is a digest of the problem's name, the kernel's source and the device's model.
+    "CREATE TABLE tuned (kernel TEXT, axes TEXT, config TEXT NOT NULL, PRIMARY KEY (kernel, axes))",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT}",
+)
+
+
+class Store:
+    """With no path, it is kept in memory."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        if path and path.is_file() and path.stat().st_size % 512:  # SQLite would take some such files for empty
+            raise self._damaged("it is cut short, or is no database")
+        with self._reporting():
+            self._db = sqlite3.connect(path or ":memory:", timeout=_WAIT_S, isolation_level=None)
+            try:
+                self._prepare()
+            except BaseException:
+                self._db.close()
+                raise
+
+    def get(self, key: str) -> Any:
+        with self._reporting():
+            row = self._db.execute("SELECT record FROM records WHERE key = ?", (key,)).fetchone()
+            return json.loads(row[0]) if row else None
+
+    def put(self, key: str, kind: str, record: Mapping[str, Any]) -> None:
+        """Committed before it returns."""
+        with self._reporting():
+            self._db.execute("REPLACE INTO records VALUES (?, ?, ?, ?)", (key, kind, time.time(), json.dumps(record)))
+
+    def set_tuned(self, kernel: str, case: Case, config: Config) -> None:
+        with self._reporting():
+            self._db.execute("REPLACE INTO tuned VALUES (?, ?, ?)", (kernel, json.dumps(case), json.dumps(config)))
+
+    def tuned(self, kernel: str) -> list[tuple[Case, Config]]:
+        def values(text: str) -> dict[str, Any]:
+            return {name: plain(value, f"In the store, {name!r}") for name, value in json.loads(text).items()}
+
+        with self._reporting():
+            rows = self._db.execute("SELECT axes, config FROM tuned WHERE kernel = ? ORDER BY axes", (kernel,))
+            return [(values(case), values(config)) for case, config in rows]
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _prepare(self) -> None:
+        if self._is_new():
+            self._db.execute("BEGIN IMMEDIATE")
+            for statement in _SCHEMA if self._is_new() else ():  # unless another process was quicker
+                self._db.execute(statement)
+            self._db.execute("COMMIT")
+        # With a write-ahead log a commit survives a kill without waiting for the disk. Switching to it ignores
+        # the busy timeout.
+        deadline = time.monotonic() + _WAIT_S
+        while True:
+            try:
+                self._db.execute("PRAGMA journal_mode = WAL")
+                break
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+        self._db.execute("PRAGMA synchronous = NORMAL")
+
+    def _is_new(self) -> bool:
+        application, version, tables = self._db.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if not application and not tables:
+            return True
+        if application != _APPLICATION_ID:
+            raise Error(f"{self._path} is some other program's database. Choose another file for the store.")
+        if version > FORMAT:
+            raise Error(f"The store {self._path} has format {version}; this version reads {FORMAT}. Upgrade kerndyno.")
+        return False
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            raise Error(f"Cannot use the store {self._path}: {error}. Check its folder, or choose another.") from None
+        except (sqlite3.DatabaseError, json.JSONDecodeError) as error:
+            raise self._damaged(str(error)) from None
+
+    def _damaged(self, cause: str) -> Error:
+        return Error(f"The store {self._path} is damaged ({cause}), and was left as it is. Move it, or choose another.")

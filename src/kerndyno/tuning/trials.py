@@ -1,0 +1,68 @@
+"""Turns a field into trials: rates, flags and ties."""
+
+from dataclasses import replace
+from typing import Any
+
+from kerndyno.measuring.statistics import is_tie
+from kerndyno.measuring.timing import Measurement
+from kerndyno.results.results import can_win, ranked
+from kerndyno.results.trial import Status, Trial
+from kerndyno.spec.kernel import Kernel
+from kerndyno.spec.values import Config
+from kerndyno.tuning.field import Entry, Field
+
+_COPIED = (
+    *("timer", "cache", "statistic", "median_s", "min_s", "mean_s", "p95_s", "p99_s", "cv", "interval", "busy_s"),
+    *("wall_s", "samples_s", "calls_per_sample", "stop_reason", "clock_mhz", "peak_clock_mhz", "throttled"),
+)
+# Reading alone, or writing alone, can beat a copy's rate, but not by this much.
+_IMPLAUSIBLE_SHARE = 2.0
+
+
+def trials_of(field: Field) -> list[Trial]:
+    """Best first. The winner lists its ties."""
+    trials = ranked(_trial(field, entry) for entry in field.entries)
+    if trials and can_win(best := trials[0]) and best.time_s:
+        tied = [t for t in trials[1:] if can_win(t) and t.finalist and is_tie(t.time_s or 0, best.time_s, best.noise)]
+        trials[0] = replace(best, tied_with=[{"kernel": t.kernel, "config": t.config} for t in tied])
+    return trials
+
+
+def bare_trial(field: Field, kernel: Kernel, config: Config, status: Status, message: str) -> Trial:
+    device, data = field.station.device, field.data
+    return Trial(
+        data.problem.name, kernel.name, device.id, device.model, data.case, config, status, message,
+        baseline=kernel.baseline,
+    )  # fmt: skip
+
+
+def _trial(field: Field, entry: Entry) -> Trial:
+    candidate = entry.candidate
+    outcome, measurement = candidate.outcome, candidate.final or candidate.outcome.measurement
+    return replace(
+        bare_trial(field, entry.plan.kernel, entry.plan.config, outcome.status, outcome.message),
+        checked=field.data.checked and outcome.status in ("ok", "pruned", "wrong"),
+        reused=entry.reused,
+        finalist=candidate.final is not None,
+        resources=outcome.resources,
+        same_as=None if entry is candidate.entries[0] else candidate.plan.config,
+        noise=candidate.noise,
+        **(_figures(field, measurement) if measurement else {}),
+    )
+
+
+def _figures(field: Field, measurement: Measurement) -> dict[str, Any]:
+    data, time_s = field.data, measurement.time_s
+    figures = {name: getattr(measurement, name) for name in _COPIED}
+    figures["warnings"] = warnings = list(measurement.warnings)
+    if data.flops is not None:
+        figures["gflop_per_s"] = data.flops / time_s / 1e9
+    if data.bytes is not None:
+        share = data.bytes / time_s / field.station.copy_bandwidth()
+        figures |= {"gb_per_s": data.bytes / time_s / 1e9, "bandwidth_share": share}
+        if share > 1 and min(data.footprint_bytes, data.bytes) <= 2 * field.station.device.cache_bytes:
+            figures["served_from_cache"] = True
+            warnings.append("Served from cache: this is faster than the memory. Use a larger case to measure that.")
+        elif share > _IMPLAUSIBLE_SHARE:
+            warnings.append("This is far faster than the memory, and too large for the cache. Check `bytes`.")
+    return figures

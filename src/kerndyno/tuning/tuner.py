@@ -1,0 +1,194 @@
+"""`Tuner`: searches, races and benchmarks one problem's kernels on one device."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import closing
+
+from kerndyno.results.results import can_win
+from kerndyno.results.trial import Trial
+from kerndyno.searching.space import Space
+from kerndyno.searching.strategies import make_strategy
+from kerndyno.spec.errors import Error
+from kerndyno.spec.problem import Problem
+from kerndyno.spec.values import Case, Config, as_one_of, format_config
+from kerndyno.tuning.case_data import CaseData
+from kerndyno.tuning.field import Field
+from kerndyno.tuning.finals import hold_finals
+from kerndyno.tuning.plans import Plan, Planner
+from kerndyno.tuning.prefetch import Prefetcher
+from kerndyno.tuning.station import Station, digest
+from kerndyno.tuning.trials import bare_trial, trials_of
+
+DEFAULT_BUDGET = 500
+_UNLIMITED = 10**9
+_NEIGHBOURS = 2
+
+
+class Tuner:
+    def __init__(self, problem: Problem, station: Station) -> None:
+        self.problem, self.device, self._station = problem, station.device, station
+        self.kernels = tuple(kernel for kernel in problem.kernels if kernel.language in self.device.languages)
+        self.compiler = station.pool.compiler.name
+        self.notes: list[str] = []
+        self._planners = {kernel.name: Planner(kernel) for kernel in self.kernels}
+        self.source_hash = digest([planner.unit.digest for planner in self._planners.values()])[:16]
+        self._cases = Prefetcher(problem, self.device)
+        self._fresh: Future[CaseData] | None = None
+        self._winners: dict[str, list[tuple[Case, Config]]] = {name: [] for name in self._planners}
+
+    def prefetch(self, cases: Iterable[Case]) -> None:
+        """Name the cases that come next, in order."""
+        self._cases.expect(cases)
+
+    def tune(self, case: Case) -> list[Trial]:
+        """Search one case. Best first."""
+        field = Field(self._station, self._cases.get(case))
+        self._search(field)
+        trials = self._finish(field)
+        for name, planner in self._planners.items():
+            if best := next((t for t in trials if t.kernel == name and t.status in ("ok", "pruned")), None):
+                self._winners[name].append((best.case, best.config))
+                self._station.store.set_tuned(self._tuned_key(planner), best.case, best.config)
+        return trials
+
+    def race(self, case: Case, choices: Sequence[tuple[str, Config]]) -> list[Trial]:
+        """Check each (kernel, config) and time them in turn. The trials are in the order given."""
+        field = Field(self._station, self._cases.get(case))
+        spaces = self._spaces(field.data)
+        allowed = {repr((name, config)): (name, config) for name, config in choices if config in spaces[name]}
+        plans = [self._planners[name].plan(field.data, config) for name, config in allowed.values()]
+        for done, _ in enumerate(field.enter(plans), 1):
+            self._station.report(f"Racing {field.data.label}", done, len(plans))
+        hold_finals(field, fresh=None, everyone=True)
+        trials = {repr((trial.kernel, trial.config)): trial for trial in self._trials(field)}
+        return [
+            trials.get(repr((name, config)))
+            or bare_trial(field, self._planners[name].kernel, config, "invalid", "`where` forbids it for this case.")
+            for name, config in choices
+        ]
+
+    def bench(self, case: Case, pinned: Config, tuned: Callable[[str], list[tuple[Case, Config]]]) -> list[Trial]:
+        """One config per kernel: what is `pinned`, over the nearest tuned config, over the kernel's default."""
+        field = Field(self._station, self._cases.get(case), prune=False)
+        plans = []
+        for planner in self._planners.values():
+            own = {
+                name: as_one_of(pinned[name], known) for name, known in planner.kernel.params.items() if name in pinned
+            }
+            usual = planner.space(field.data)
+            stored = [c for c in self._nearest(tuned(self._tuned_key(planner)), case) if c in usual]
+            spaces = (planner.space(field.data, {**base, **own}) for base in (*stored[:1], planner.kernel.default, {}))
+            config = next((config for space in spaces if (config := space.first()) is not None), None)
+            if config is not None:
+                plans.append(planner.plan(field.data, config))
+            elif own:
+                raise Error(f"`where` of {planner.kernel.name} forbids {format_config(own)} for {field.data.label}.")
+        if not plans:
+            raise self._empty(field.data)
+        for done, _ in enumerate(field.enter(plans), 1):
+            self._station.report(f"Timing {field.data.label}", done, len(plans))
+        return self._trials(field) if self._station.settings.once else self._finish(field, everyone=True)
+
+    def close(self) -> None:
+        self._cases.close()
+
+    def _search(self, field: Field) -> None:
+        settings, data = self._station.settings, field.data
+        spaces = {name: space for name, space in self._spaces(data).items() if space.first() is not None}
+        if not spaces:
+            raise self._empty(data)
+        endless = settings.budget_s is not None or settings.strategy == "exhaustive"
+        budget = settings.budget or (_UNLIMITED if endless else DEFAULT_BUDGET)
+        sizes = {name: space.count(_UNLIMITED, quick=True) for name, space in spaces.items()}
+        budgets = _share_out(budget, {n: size for n, size in sizes.items() if not self._planners[n].kernel.baseline})
+        budgets |= {name: min(budget, size or budget) for name, size in sizes.items() if name not in budgets}
+        total = sum(budgets.values()) if max(budgets.values()) < _UNLIMITED // len(budgets) else None
+        timed = settings.budget_s is not None
+        searches = {
+            name: make_strategy(
+                settings.strategy, space, budgets[name], settings.seed, self._starts(name, data), anytime=timed
+            )
+            for name, space in spaces.items()
+        }
+        deadline = time.monotonic() + (settings.budget_s or math.inf)
+        self._station.report(f"Tuning {data.label}", 0, total)
+        while time.monotonic() < deadline:
+            asked = [[(name, config) for config in search.ask()] for name, search in searches.items()]
+            # Kernels take turns, so that a budget in seconds reaches all of them.
+            in_turn = sorted((pair for pairs in asked for pair in enumerate(pairs)), key=lambda pair: pair[0])
+            if not in_turn:
+                break
+            plans = [self._planners[name].plan(data, config) for _, (name, config) in in_turn]
+            with closing(field.enter(plans, hurried=timed)) as entries:
+                for entry in entries:
+                    cost_s = entry.candidate.time_s
+                    searches[entry.plan.kernel.name].tell(entry.plan.config, cost_s if cost_s < math.inf else None)
+                    self._station.report(f"Tuning {data.label}", len(field.entries), total)
+                    if not entry.reused and not self._fresh:
+                        self._fresh = self._cases.start_fresh(data.case)
+                    if time.monotonic() >= deadline:
+                        break
+        size = None if None in sizes.values() else sum(size or 0 for size in sizes.values())
+        tried = len(field.entries)
+        if tried < size if size else tried >= budget or time.monotonic() >= deadline:
+            of = f"{size:,}" if size else "a larger space of"
+            self.notes.append(f"{data.label} on {self.device.id}: tried {tried:,} of {of} configs, within the budget.")
+
+    def _finish(self, field: Field, everyone: bool = False) -> list[Trial]:
+        started, self._fresh = self._fresh, None
+
+        def fresh() -> tuple[CaseData, Callable[[Plan], Plan | None]]:
+            nonlocal started
+            data, started = started.result() if started else self._cases.fresh(field.data.case), None
+
+            def replan(plan: Plan) -> Plan | None:
+                planner = self._planners[plan.kernel.name]
+                return planner.plan(data, plan.config) if plan.config in planner.space(data, plan.config) else None
+
+            return data, replan
+
+        hold_finals(field, fresh if field.data.checked else None, everyone)
+        return self._trials(field)
+
+    def _trials(self, field: Field) -> list[Trial]:
+        trials = trials_of(field)
+        if field.data.check_error and not any(trial.time_s or can_win(trial) for trial in trials):
+            raise field.data.check_error
+        return trials
+
+    def _spaces(self, data: CaseData) -> dict[str, Space]:
+        return {name: planner.space(data) for name, planner in self._planners.items()}
+
+    def _starts(self, name: str, data: CaseData) -> list[Config]:
+        planner = self._planners[name]
+        default = planner.space(data, planner.kernel.default).first() if planner.kernel.default else None
+        return [*self._nearest(self._winners[name], data.case)[:_NEIGHBOURS], *([default] if default else [])]
+
+    def _nearest(self, known: Iterable[tuple[Case, Config]], case: Case) -> list[Config]:
+        """The configs of the cases most like this one: first by the categories that differ, then by size ratios."""
+
+        def distance(other: Case) -> tuple[int, float]:
+            differing = [name for name in case if other.get(name) != case[name]]
+            sizes = [n for n in differing if not self.problem.axes[n].categorical and type(other.get(n)) is int]
+            ratios = [abs(math.log(max(other[name], 1) / max(case[name], 1))) for name in sizes]
+            return len(differing) - len(sizes), sum(ratios)
+
+        return [config for _, config in sorted(known, key=lambda pair: distance(pair[0]))]
+
+    def _tuned_key(self, planner: Planner) -> str:
+        return digest(self.problem.name, planner.kernel.name, planner.unit.digest, self.device.model)
+
+    def _empty(self, data: CaseData) -> Error:
+        names = " or ".join(self._planners)
+        return Error(f"The space is empty: `where` allows no config of {names} for {data.label}. Loosen a rule.")
+
+
+def _share_out(budget: int, sizes: Mapping[str, int | None]) -> dict[str, int]:
+    """Equal shares, but what a small space cannot use goes to the others."""
+    shares = {}
+    for done, name in enumerate(sorted(sizes, key=lambda name: sizes[name] or math.inf)):
+        shares[name] = max(1, min(sizes[name] or budget, budget // (len(sizes) - done)))
+        budget -= shares[name]
+    return shares

@@ -1,0 +1,76 @@
+"""The worker process: it answers requests until the tuner ends it, or ends itself."""
+
+import ctypes
+import os
+import resource
+import signal
+import threading
+import time
+import traceback
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
+from typing import Any
+
+from kerndyno import backends
+from kerndyno.spec.errors import Error
+from kerndyno.tuning.executor import Executor
+from kerndyno.tuning.messages import Judge, LoadCase, MeasureBandwidth
+
+_LONGEST_IDLING_S = 5.0
+
+
+def main(channel: int, lifeline: int) -> None:
+    threading.Thread(target=_end_with_parent, args=(lifeline,), daemon=True).start()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    connection, executor = Connection(channel), None
+    device = connection.recv()
+    flush_c_output = ctypes.CDLL(None).fflush
+    while True:
+        try:
+            if executor is None:
+                executor, reply = Executor(backends.api(device.backend).open_device(device)), None
+            else:
+                _idle(connection, executor)
+                reply = _answer(connection.recv(), connection, executor)
+        except (EOFError, ConnectionError):
+            return
+        except Error as error:
+            reply = error.with_traceback(None)
+        except Exception:
+            reply = Error(f"kerndyno's worker failed. This is a fault in kerndyno:\n{traceback.format_exc()}")
+        flush_c_output(None)
+        connection.send(reply)
+
+
+def _end_with_parent(lifeline: int) -> None:
+    """The pipe closes however the parent dies, and this thread runs even while a kernel hangs."""
+    os.read(lifeline, 1)
+    os.killpg(0, signal.SIGKILL)
+
+
+def _idle(connection: Connection, executor: Executor) -> None:
+    """Hold a GPU's clocks up while the next binary is being compiled."""
+    start = time.perf_counter()
+    while not executor.backend.info.is_host and not connection.poll(0.002):
+        if time.perf_counter() - start > _LONGEST_IDLING_S:
+            return
+        executor.backend.keep_busy()
+        executor.pacer.note_activity()
+
+
+def _answer(request: Any, connection: Connection, executor: Executor) -> Any:
+    if isinstance(request, MeasureBandwidth):
+        executor.pacer.wake()
+        return executor.backend.copy_bandwidth()
+    if not isinstance(request, LoadCase):
+        return executor.run(request)
+
+    def judge(question: Judge) -> Any:
+        connection.send(question)
+        return connection.recv()
+
+    descriptor = recv_handle(connection)
+    try:
+        return executor.load(request.mapped(descriptor, populate=True), judge if request.has_check else None)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""Built-in problems, one folder each, written against the public API alone."""

@@ -1,0 +1,54 @@
+"""`scan`: the inclusive prefix sum."""
+
+from typing import Any
+
+import numpy as np
+
+import kerndyno as kd
+
+_TYPES = ["int32", "float32", "float64"]
+_VECTOR_BYTES = 16
+
+
+def _args(n: int, dtype: str, rng: np.random.Generator) -> dict[str, Any]:
+    if dtype not in _TYPES:
+        raise kd.Error(f"scan takes the types {', '.join(_TYPES)}, not {dtype}.")
+    # Sums of -1, 0 and 1 are exact in any order. A tolerance could not see a dropped tile in a long float sum.
+    x = rng.integers(-1, 2, n, np.int8).astype(dtype)
+    return {"x": kd.In(x), "y": kd.Out(n, dtype, rtol=0, atol=0), "count": np.int64(n)}
+
+
+def _launch(x: Any, BLOCK: int, HELD: int, STAGED: int) -> kd.Launch:
+    per_thread = (HELD + STAGED) * _VECTOR_BYTES
+    return kd.Launch.cover(x.nbytes, BLOCK, per_thread, shared_bytes=BLOCK * STAGED * _VECTOR_BYTES)
+
+
+def _scratch(x: Any, BLOCK: int, HELD: int, STAGED: int) -> dict[str, kd.Scratch]:
+    tiles = _launch(x, BLOCK, HELD, STAGED).grid[0]
+    # A single tile looks back at nothing, so it needs no clearing.
+    return {"states": kd.Scratch(tiles * x.itemsize // 4, "uint64", zero=tiles > 1)}
+
+
+scan = kd.Problem(
+    "scan",
+    axes={"n": [2**16, 2**24], "dtype": _TYPES},
+    args=_args,
+    reference=lambda x: {"y": np.cumsum(x, dtype=x.dtype)},
+    bytes=lambda x: 2 * x.nbytes,
+    kernels=[
+        kd.Kernel(
+            "scan.c",
+            params={"PARALLEL": [False, True], "STREAM": [False, True], "CHUNK": [2048, 8192, 32768]},
+            where="PARALLEL or CHUNK == 8192",
+            default={"PARALLEL": True, "STREAM": True, "CHUNK": 8192},
+        ),
+        kd.Kernel(
+            "scan.cu",
+            params={"BLOCK": [128, 256, 512], "HELD": [0, 2, 4, 8, 16], "STAGED": [0, 8, 12, 16], "LOOK": [1, 2, 4]},
+            where="HELD + STAGED > 0",
+            default={"BLOCK": 256, "HELD": 8, "STAGED": 8, "LOOK": 2},
+            scratch=_scratch,
+            launch=_launch,
+        ),
+    ],
+)

@@ -1,0 +1,150 @@
+// Inclusive prefix sum in one pass, by decoupled look-back (Merrill and Garland 2016). A block publishes its tile's sum,
+// adds up the tiles before it, and publishes that total too, where later look-backs stop. Like the paper's, it relies
+// on blocks starting in the order of their index.
+//
+// A block moves no data while it looks back, so the speed depends on how much each multiprocessor can hold meanwhile.
+// A thread holds HELD 16-byte vectors in registers and STAGED more in shared memory. Each lane of the first warp
+// looks at LOOK tiles at once.
+typedef unsigned long long u64;
+
+constexpr int LANES = 16 / sizeof(elem_t), VECTORS = HELD + STAGED, WARPS = BLOCK / 32, WORDS = sizeof(elem_t) / 4;
+constexpr unsigned ALL = 0xffffffff;
+enum : unsigned { PENDING, TILE_SUM, RUNNING_TOTAL };
+
+struct alignas(16) Vector { elem_t at[LANES]; };
+union Value { elem_t value; unsigned words[WORDS]; };
+
+// Every 64-bit word holds the flag beside 32 bits of the value, so a state needs no fence and cannot be read torn.
+__device__ void publish(volatile u64* states, int tile, unsigned flag, elem_t value) {
+  const Value v = {value};
+  for (int w = 0; w < WORDS; w++) states[tile * WORDS + w] = (u64)flag << 32 | v.words[w];
+}
+
+__device__ unsigned peek(const volatile u64* states, int tile, elem_t& value) {
+  u64 words[WORDS];
+  Value v;
+  for (int w = 0; w < WORDS; w++) v.words[w] = words[w] = states[tile * WORDS + w];
+  value = v.value;
+  return words[0] >> 32 == words[WORDS - 1] >> 32 ? words[0] >> 32 : PENDING;
+}
+
+__device__ elem_t warp_sum(elem_t value) {
+  for (int step = 16; step; step /= 2) value += __shfl_xor_sync(ALL, value, step);
+  return value;
+}
+
+// The sum of all the tiles before this one.
+__device__ elem_t look_back(const u64* states, int tile, int lane) {
+  elem_t sum = 0;
+  for (int nearest = tile - 1 - lane;; nearest -= 32 * LOOK) {
+    elem_t values[LOOK] = {};
+    unsigned flags[LOOK];
+#pragma unroll
+    for (int k = 0; k < LOOK; k++) flags[k] = nearest < 32 * k ? RUNNING_TOTAL : peek(states, nearest - 32 * k, values[k]);
+#pragma unroll
+    for (int k = 0; k < LOOK; k++) {
+      while (true) {
+        const unsigned totals = __ballot_sync(ALL, flags[k] == RUNNING_TOTAL);
+        const unsigned needed = totals ^ (totals - 1);  // the lanes up to the nearest total; all, if there is none
+        if (__ballot_sync(ALL, flags[k] == PENDING) & needed) {
+          if (flags[k] != RUNNING_TOTAL) flags[k] = peek(states, nearest - 32 * k, values[k]);
+          continue;
+        }
+        if (needed >> lane & 1) sum += values[k];
+        if (totals) return warp_sum(sum);
+        break;
+      }
+    }
+  }
+}
+
+template <bool WHOLE> __device__ Vector load(const elem_t* x, int at, int count) {
+  if (WHOLE || at + LANES <= count) return *(const Vector*)(x + at);
+  Vector v;
+  for (int i = 0; i < LANES; i++) v.at[i] = at + i < count ? x[at + i] : 0;
+  return v;
+}
+
+template <bool WHOLE> __device__ void stage(Vector* to, const elem_t* x, int at, int count) {
+#if __CUDA_ARCH__ >= 800
+  if (WHOLE) {
+    const unsigned shared = __cvta_generic_to_shared(to);
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared), "l"(x + at) : "memory");
+    return;
+  }
+#endif
+  *to = load<WHOLE>(x, at, count);
+}
+
+// `x` and `y` start at the tile, which has `count` values. A warp takes one run of it, 32 vectors at a time.
+template <bool WHOLE>
+__device__ __forceinline__ void scan_tile(const elem_t* __restrict__ x, elem_t* __restrict__ y, int count, u64* states) {
+  extern __shared__ Vector staged[];
+  __shared__ elem_t warp_sums[WARPS], before_tile;
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, tile = blockIdx.x;
+  const int first = (warp * 32 * VECTORS + lane) * LANES;
+
+  Vector held[HELD ? HELD : 1];
+#pragma unroll
+  for (int k = 0; k < VECTORS; k++) {
+    if (k < HELD) held[k] = load<WHOLE>(x, first + 32 * LANES * k, count);
+    else stage<WHOLE>(staged + (k - HELD) * BLOCK + threadIdx.x, x, first + 32 * LANES * k, count);
+  }
+#if __CUDA_ARCH__ >= 800 && STAGED
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+  const auto vector = [&](int k) { return k < HELD ? held[k] : staged[(k - HELD) * BLOCK + threadIdx.x]; };
+
+  elem_t sum = 0;
+#pragma unroll
+  for (int k = 0; k < VECTORS; k++) {
+    const Vector v = vector(k);
+    elem_t part = v.at[0];
+    for (int i = 1; i < LANES; i++) part += v.at[i];
+    sum += part;
+  }
+  sum = warp_sum(sum);
+  if (lane == 0) warp_sums[warp] = sum;
+  __syncthreads();
+
+  elem_t carry = warp_sum(lane < warp ? warp_sums[lane] : 0);
+  if (gridDim.x > 1) {
+    if (warp == 0) {
+      const elem_t tile_sum = warp_sum(lane < WARPS ? warp_sums[lane] : 0);
+      if (lane == 0) publish(states, tile, TILE_SUM, tile_sum);
+      const elem_t before = look_back(states, tile, lane);
+      if (lane == 0) {
+        publish(states, tile, RUNNING_TOTAL, before + tile_sum);
+        before_tile = before;
+      }
+    }
+    __syncthreads();
+    carry += before_tile;
+  }
+
+#pragma unroll
+  for (int k = 0; k < VECTORS; k++) {
+    Vector v = vector(k);
+    for (int i = 1; i < LANES; i++) v.at[i] += v.at[i - 1];
+    elem_t through = v.at[LANES - 1];
+    for (int step = 1; step < 32; step *= 2) {
+      const elem_t lower = __shfl_up_sync(ALL, through, step);
+      if (lane >= step) through += lower;
+    }
+    const elem_t lower = __shfl_up_sync(ALL, through, 1), before = lane ? carry + lower : carry;
+    carry += __shfl_sync(ALL, through, 31);
+    for (int i = 0; i < LANES; i++) v.at[i] += before;
+    const int at = first + 32 * LANES * k;
+    if (WHOLE || at + LANES <= count) *(Vector*)(y + at) = v;
+    else
+      for (int i = 0; i < LANES; i++)
+        if (at + i < count) y[at + i] = v.at[i];
+  }
+}
+
+__global__ void __launch_bounds__(BLOCK) scan(const elem_t* x, elem_t* y, long long count, u64* states) {
+  constexpr int TILE = BLOCK * VECTORS * LANES;
+  const long long start = (long long)blockIdx.x * TILE;
+  if (count - start >= TILE) scan_tile<true>(x + start, y + start, TILE, states);
+  else scan_tile<false>(x + start, y + start, count - start, states);
+}
