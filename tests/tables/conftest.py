@@ -86,14 +86,16 @@ class ModelTuner:
     def tune(self, case):
         self.calls.append(("tune", case, None))
         trials = [self._run(kernel, config, case) for kernel in self.kernels for config in self._space(kernel, case)]
+        if not trials:
+            raise kd.Error("The space is empty.")
         return sorted(trials, key=lambda trial: (trial.baseline, trial.status != "ok", trial.time_s or 0))
 
     def race(self, case, choices):
         self.calls.append(("race", case, choices))
         kernels = {kernel.name: kernel for kernel in self.kernels}
         assert all(config in self._space(kernels[name], case) for name, config in choices)
-        # As on a device, the noise is itself estimated from a few samples.
-        noise = max(abs(self.rng.gauss(0, self.noise)) for _ in range(4))
+        # As on a device, this is how far apart identical code could come out, and is itself a rough estimate.
+        noise = 4 * self.noise * self.rng.lognormvariate(0, 0.3)
         return [replace(self._run(kernels[name], config, case), noise=noise) for name, config in choices]
 
     def _space(self, kernel, case):

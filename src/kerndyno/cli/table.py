@@ -1,0 +1,80 @@
+"""`kerndyno table`."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import kerndyno as kd
+from kerndyno.cli import options, output
+
+
+def table(
+    targets: options.Targets = None,
+    out: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Write the table as .json, .py, .h or .rs. May repeat."),
+    ] = None,
+    check: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Measure this JSON table again, and fail if it has gone stale."),
+    ] = None,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(help="How much slower than the best a choice may be: 0.02, the default, is 2%."),
+    ] = None,
+    device: options.Devices = None,
+    axis: options.Axes = None,
+    budget: options.Budget = None,
+    budget_s: options.BudgetSeconds = None,
+    strategy: options.Strategy = "default",
+    seed: options.Seed = 0,
+    timeout: options.Timeout = 60.0,
+    cache: options.Cache = None,
+    store: options.StoreFile = None,
+    fresh: options.Fresh = False,
+    json: options.JsonFile = None,
+) -> None:
+    """Sweep the sizes and write a dispatch table, or check an existing one."""
+    if check and (out or axis):
+        raise kd.Error("--check measures a table at its own sizes and writes none. Drop --out and --axis.")
+    if not check and not targets:
+        raise kd.Error("Name a TARGET: a problem file or a built-in workload.")
+    output.require_writable(json)
+    for path in out or ():
+        kd.Table.check_path(path)
+        output.require_writable(path)
+    problems = options.load(targets, axis) if targets else []
+    settings: dict[str, Any] = {
+        "budget": budget,
+        "budget_s": budget_s,
+        "strategy": strategy,
+        "seed": seed,
+        "timeout_s": timeout,
+        "timing": options.timing(cache),
+        "store": store,
+        **({} if tolerance is None else {"tolerance": tolerance}),
+    }
+    if check:
+        with output.progress_bar(json) as progress:
+            verdict = kd.check_table(check, problems, device, progress=progress, **settings)
+        _report(verdict.summary(), verdict.to_dict(), json)
+        raise typer.Exit(int(verdict.stale))
+    command = shlex.join(["kerndyno", *sys.argv[1:]])
+    with output.progress_bar(json) as progress:
+        made = kd.make_table(
+            problems, device, command=command, targets=targets, fresh=fresh, progress=progress, **settings
+        )
+    _report(made.summary(), made.to_dict(), json)
+    if made.problems or not made.failures:
+        for path in out or ():
+            made.save(path)
+    raise typer.Exit(int(bool(made.failures)))
+
+
+def _report(text: str, document: dict[str, Any], json: str | None) -> None:
+    output.console(json).print(text, soft_wrap=True)
+    if json:
+        output.write_json(json, document)

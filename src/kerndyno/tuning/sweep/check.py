@@ -1,0 +1,173 @@
+"""`check_table`: measure a table's choices again, against the best that a new search finds."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from kerndyno.results.tables.fitting import FAILED
+from kerndyno.results.tables.model import Candidate, Group, KernelRules, Score, Section, by_device, by_problem, leaves
+from kerndyno.results.tables.summary import describe_losses
+from kerndyno.results.tables.table import Table, contents_of
+from kerndyno.spec.errors import Error
+from kerndyno.tuning.session import DeviceNames, open_tuners
+from kerndyno.tuning.sweep.make import require_tolerance
+from kerndyno.tuning.sweep.outline import listed_points, outline
+from kerndyno.tuning.sweep.pool import nominate
+from kerndyno.tuning.sweep.survey import Survey, Visits, describe_failure, in_lockstep
+from kerndyno.tuning.targets import Targets, load_problems
+from kerndyno.tuning.tuner import Tuner
+
+
+@dataclass(frozen=True)
+class TableCheck:
+    """`reasons` say why the table is stale. `notes` give its losses now, and changes that did not make it stale."""
+
+    reasons: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def stale(self) -> bool:
+        return bool(self.reasons)
+
+    def summary(self) -> str:
+        verdict = "The table is stale. Make it again." if self.stale else "The table still holds."
+        return "\n".join([*self.notes, *(f"Stale: {reason}" for reason in self.reasons), verdict])
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"format": 1, "stale": self.stale, **asdict(self)}
+
+
+def check_table(
+    table: Table | str | os.PathLike[str],
+    problem: Targets | None = None,
+    device: DeviceNames = None,
+    *,
+    tolerance: float | None = None,
+    **tuning: Any,
+) -> TableCheck:
+    """Measure a table again, afresh, at the sizes that it records. The other keywords are those of `tune`.
+
+    The problems, devices and tolerance default to those that the table was made with.
+    """
+    contents = contents_of(table if isinstance(table, Table) else Table.load(table))
+    tolerance = contents.tolerance if tolerance is None else tolerance
+    require_tolerance(tolerance)
+    if not contents.sections:
+        raise Error("The table is empty, so there is nothing to check. Its summary() says why.")
+    if not problem and not contents.targets:
+        raise Error("The table does not record where its problems are. Name the problem file too.")
+    folder = Path() if isinstance(table, Table) else Path(table).parent
+    found = load_problems(problem or [_locate(target, folder) for target in contents.targets])
+    problems = [one for one in found if one.name in by_problem(contents.sections)]
+    held = ", ".join(f"{section.problem} on {section.device}" for section in contents.sections)
+    nothing = Error(f"The table holds {held}, and none of that was found. Check the target and the device.")
+    if not problems:
+        raise nothing
+    devices = device or list(dict.fromkeys(section.device for section in contents.sections))
+    with open_tuners(problems, devices, **{**tuning, "fresh": True}) as tuners:
+        pairs = [(tuner, own) for tuner in tuners if (own := _section_for(tuner, contents.sections, bool(device)))]
+        if not pairs:
+            raise nothing
+        checks = [check_section(tuner, section, tolerance) for tuner, section in pairs]
+    missed = [section for section in contents.sections if all(section is not own for _, own in pairs)]
+    # What the caller did not ask for is only unchecked. What the table's own targets no longer hold is gone.
+    absent = tuple(f"{section.problem} on {section.device} was not found, so it was not checked." for section in missed)
+    return _merge([*checks, TableCheck(notes=absent) if problem or device else TableCheck(absent)])
+
+
+def check_section(tuner: Tuner, section: Section, tolerance: float) -> TableCheck:
+    now, label = outline(tuner), f"{section.problem} on {section.device}"
+    if reasons := tuple(f"{label}: {change}." for change in _breaking_changes(section, now)):
+        return TableCheck(reasons)
+    facts = {"source_hash": "source hash", "device_model": "device", "driver": "driver"}
+    notes = [
+        f"{label}: the {word} was {getattr(section, key)} and is {getattr(now, key)}."
+        for key, word in facts.items()
+        if getattr(section, key) != getattr(now, key)
+    ]
+    for categories, _ in listed_points(tuner.problem, now):
+        if all(group.categories != categories for group in section.groups):
+            notes.append(f"{Survey(tuner, now, categories).label()} is not in the table.")
+    jobs = [_check_group(Survey(tuner, now, group.categories), group, tolerance) for group in section.groups]
+    return _merge([TableCheck(notes=tuple(notes)), *in_lockstep(tuner, jobs)])
+
+
+def _merge(checks: Sequence[TableCheck]) -> TableCheck:
+    return TableCheck(tuple(r for check in checks for r in check.reasons), tuple(n for c in checks for n in c.notes))
+
+
+def _locate(target: str, folder: Path) -> str:
+    """A target as it was typed, or else beside the table."""
+    places = (Path(target), folder / target, folder / Path(target).name)
+    return next((str(place) for place in places if place.is_file()), target)
+
+
+def _section_for(tuner: Tuner, sections: Sequence[Section], any_device: bool) -> Section | None:
+    own = by_problem(sections).get(tuner.problem.name, [])
+    named = by_device(own)
+    only = own[0] if any_device and len(own) == 1 else None
+    return named.get(tuner.device.id) or named.get(tuner.device.model) or only
+
+
+def _shipped(group: Group) -> list[Candidate]:
+    return list(dict.fromkeys(candidate for _, leaf in leaves(group.tree) for candidate in leaf.candidates))
+
+
+def _breaking_changes(then: Section, now: Section) -> Iterator[str]:
+    """Changes to the problem after which the table is stale whatever the times are."""
+
+    def texts(rules: KernelRules) -> object:
+        return {rule.text for rule in rules.where}, {name: value.text for name, value in rules.derived.items()}
+
+    if set(then.axes) != set(now.axes) or list(then.sizes.items()) != list(now.sizes.items()):
+        yield "the axes have changed"
+    shipped = dict.fromkeys(candidate for group in then.groups for candidate in _shipped(group))
+    for kernel in dict.fromkeys(candidate.kernel for candidate in shipped):
+        if kernel not in now.kernels:
+            yield f"the kernel {kernel} is gone"
+        elif texts(then.kernels[kernel]) != texts(now.kernels[kernel]):
+            yield f"`where` or `derived` of {kernel} has changed"
+    for candidate in shipped:
+        if rules := now.kernels.get(candidate.kernel):
+            config = candidate.config
+            if config.keys() != rules.params.keys() or any(config[name] not in rules.params[name] for name in config):
+                yield f"{candidate} is no longer a config"
+
+
+def _check_group(survey: Survey, group: Group, tolerance: float) -> Visits[TableCheck]:
+    yield from survey.search([score.point for score in group.swept])
+    shipped = _shipped(group)
+    pool = list(dict.fromkeys([*shipped, *nominate(survey)]))
+    recorded = (*group.swept, *group.unseen)
+    yield [survey.case(score.point) for score in recorded]
+    findings = [_check_point(survey, group, pool, score, tolerance) for score in recorded]
+    reasons = [describe_failure(survey.banned[candidate]) + "." for candidate in shipped if candidate in survey.banned]
+    reasons += [reason for _, reason in findings if reason]
+    scores = [score for score, _ in findings if score]
+    notes = [f"{survey.label()}: {describe_losses(scores, 'measured')}."] if scores else []
+    return TableCheck(tuple(dict.fromkeys(reasons)), tuple(notes))
+
+
+def _check_point(
+    survey: Survey, group: Group, pool: list[Candidate], then: Score, tolerance: float
+) -> tuple[Score | None, str | None]:
+    """The loss at one size, and the reason if that makes the table stale. One slow race may be bad luck."""
+    chosen = survey.section.choose(group.tree, survey.case(then.point))
+    if chosen is None:
+        return None, f"there is no choice for {survey.label(then.point)}."
+    choice, least = chosen[0], math.inf
+    allowed = [candidate for candidate in pool if survey.allows(candidate, then.point)]
+    for rivals in (allowed, allowed[::-1]):
+        race = survey.race_now(then.point, rivals)
+        losses = race.losses()
+        if losses[choice] == FAILED:
+            return None, describe_failure(race.trials[choice]) + "."
+        # A rival that is wrong elsewhere could not replace the choice.
+        best = min((c for c in rivals if c == choice or c not in survey.banned), key=losses.__getitem__)
+        least = min(least, math.expm1(losses[choice] - losses[best]))
+        if least <= then.loss + tolerance + race.noise:
+            return Score(then.point, least), None
+    return Score(then.point, least), f"for {survey.label(then.point)}, {choice} is {least:.0%} slower than {best}."

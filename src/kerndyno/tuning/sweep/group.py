@@ -1,0 +1,131 @@
+"""The sweep of one group: search the sizes, fit ranges, test them on unseen sizes, and start again if one fails."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass
+from statistics import fmean
+
+from kerndyno.results.tables.fitting import FAILED
+from kerndyno.results.tables.model import Candidate, Group, Node, Point, Score, leaves
+from kerndyno.tuning.sweep.points import inner_points, swept_points, unseen_points
+from kerndyno.tuning.sweep.pool import nominate
+from kerndyno.tuning.sweep.ranges import Ranges
+from kerndyno.tuning.sweep.survey import Race, Survey, Visits, describe_failure, usable_time
+
+
+@dataclass(frozen=True)
+class Outcome:
+    group: Group | None
+    notes: list[str]
+    failures: list[str]
+
+
+def sweep_group(survey: Survey, listed: list[Point], tolerance: float, seed: int) -> Visits[Outcome]:
+    swept = swept_points(listed, survey.steps)
+    yield from survey.search(swept)
+    trials = [trial for point in swept for trial in survey.searches[point] if not trial.baseline]
+    if trials and all(trial.status == "unsupported" for trial in trials):
+        return Outcome(None, [f"{survey.label()} is left out: {describe_failure(trials[0])}."], [])
+    group, settled = None, False
+    # Each attempt that does not settle has banned a candidate or searched one more of a few sizes, so this ends.
+    while not settled and (pool := nominate(survey)):
+        group, settled = yield from _attempt(survey, pool, swept, tolerance, seed)
+    served = {score.point for score in group.swept} if group else set()
+    return Outcome(group, _notes(survey, group), [_failure(survey, point) for point in listed if point not in served])
+
+
+def _attempt(
+    survey: Survey, pool: list[Candidate], swept: list[Point], tolerance: float, seed: int
+) -> Visits[tuple[Group | None, bool]]:
+    def spoilt(candidates: list[Candidate]) -> bool:
+        return any(candidate in survey.banned for candidate in candidates)
+
+    # The sizes that caught a candidate before go first: they are the likeliest to catch its replacement.
+    yield from survey.race((point, pool) for point in survey.searches if point not in swept)
+    if spoilt(pool):
+        return None, False
+    fitted = [*swept, *inner_points(swept, survey.steps, seed)]
+    ranges = Ranges(survey, pool, (yield from survey.race((point, pool) for point in fitted)), tolerance)
+    if ranges.points and not spoilt(pool):
+        yield from ranges.refine()
+    if spoilt(pool) or not ranges.points:
+        return None, not spoilt(pool)
+    tree = ranges.tree()
+    working = [point for point in ranges.points if point in swept]
+    points = unseen_points(working, ranges.points, survey.steps, lambda point: _outcome(survey, tree, point), seed)
+    tests = yield from survey.race((point, pool) for point in points)
+    # A timeout or a device's limit bans a candidate only where the table would lead to it.
+    for point in [*ranges.points, *tests]:
+        choice = _choice(survey, tree, point)
+        losses = tests[point].losses() if point in tests else ranges.readings[point].losses
+        if choice and losses[choice] == FAILED and (trial := survey.failure_of(choice)):
+            survey.banned.setdefault(choice, trial)
+    shipped = [candidate for _, leaf in leaves(tree) for candidate in leaf.candidates]
+    bad = [p for p, race in tests.items() if not _choice(survey, tree, p) or _catches(race, shipped, survey)]
+    unsearched = [point for point in bad if point not in survey.searches]
+    if unsearched or spoilt(shipped):
+        yield from survey.search(unsearched[:1])
+        return None, False
+    return _score(survey, tree, ranges, working, tests), True
+
+
+def _catches(race: Race, shipped: list[Candidate], survey: Survey) -> bool:
+    return any(c in survey.banned and c in race.trials and not usable_time(race.trials[c]) for c in shipped)
+
+
+def _choice(survey: Survey, tree: Node, point: Point) -> Candidate | None:
+    chosen = survey.section.choose(tree, survey.case(point))
+    return chosen[0] if chosen else None
+
+
+def _outcome(survey: Survey, tree: Node, point: Point) -> Hashable:
+    """Which range a point falls in, and which of its choices it gets."""
+    case = survey.case(point)
+    inside = [
+        all((low or 0) <= case[axis] < (high or math.inf) for axis, (low, high) in box.items())
+        for box, _ in leaves(tree)
+    ]
+    choice = _choice(survey, tree, point)
+    return (inside.index(True), choice) if choice else None
+
+
+def _score(survey: Survey, tree: Node, ranges: Ranges, searched: list[Point], tests: dict[Point, Race]) -> Group:
+    swept = {point: ranges.readings[point].losses for point in searched}
+    unseen = {point: race.losses() for point, race in tests.items()}
+    measured = swept | unseen
+    own = {point: losses[choice] for point, losses in measured.items() if (choice := _choice(survey, tree, point))}
+
+    def scores(points: dict[Point, dict[Candidate, float]]) -> tuple[Score, ...]:
+        return tuple(Score(point, round(math.expm1(own[point]), 4)) for point in points if point in own)
+
+    steady = [c for c in ranges.pool if all(measured[point].get(c, FAILED) < FAILED for point in own)]
+    # Like the table, it is picked without the times of the unseen sizes.
+    single = min(steady, key=lambda c: sum(swept[point][c] for point in swept if point in own), default=None)
+    judged = [point for point in unseen if point in own] or list(own)
+    gain = None if single is None else round(math.exp(fmean(measured[p][single] - own[p] for p in judged)), 4)
+    return Group(survey.categories, tree, scores(swept), scores(unseen), single, gain)
+
+
+def _notes(survey: Survey, group: Group | None) -> list[str]:
+    notes = []
+    worked = {Candidate(t.kernel, t.config) for trials in survey.searches.values() for t in trials if usable_time(t)}
+    if dropped := [trial for candidate, trial in survey.banned.items() if candidate in worked]:
+        count = "1 config works" if len(dropped) == 1 else f"{len(dropped)} configs work"
+        notes.append(
+            f"{survey.label()}: {count} only at some sizes and will not ship, such as {describe_failure(dropped[0])}. "
+            "Fix the kernel, or give its limits in a `where` string or in the axis's multiple_of."
+        )
+    if group and (bare := [point for point in survey.searches if not _choice(survey, group.tree, point)]):
+        notes.append(
+            f"There is no choice for {survey.label(bare[-1])}, and a lookup of such a size is an error. "
+            "To cover it, add a kernel or config that `where` allows there."
+        )
+    return notes
+
+
+def _failure(survey: Survey, point: Point) -> str:
+    trials = [trial for trial in survey.searches[point] if not trial.baseline]
+    causes = [survey.banned.get(Candidate(trial.kernel, trial.config), trial) for trial in trials]
+    failed = next((describe_failure(trial) for trial in causes if not usable_time(trial)), None)
+    cause = f"One that failed is {failed}" if failed else "None passed its race" if trials else "`where` allows none"
+    return f"{survey.label(point)} has no valid config. {cause}."

@@ -1,0 +1,69 @@
+"""`make_table`: sweep every problem on every device."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from kerndyno.results.tables.document import Contents
+from kerndyno.results.tables.table import Table
+from kerndyno.spec.errors import Error
+from kerndyno.spec.problem import Problem
+from kerndyno.tuning.session import DeviceNames, left_out, open_tuners
+from kerndyno.tuning.sweep.group import sweep_group
+from kerndyno.tuning.sweep.outline import listed_points, outline
+from kerndyno.tuning.sweep.survey import Survey, in_lockstep
+from kerndyno.tuning.targets import Targets
+from kerndyno.tuning.tuner import Tuner
+
+
+def make_table(
+    problem: Targets,
+    device: DeviceNames = None,
+    *,
+    tolerance: float = 0.02,
+    seed: int = 0,
+    command: str = "",
+    targets: Sequence[str] | None = None,
+    **tuning: Any,
+) -> Table:
+    """Find the fewest size ranges whose choices stay within `tolerance` of the best, and test them on unseen sizes.
+
+    The other keywords are those of `tune`. The table records `command` for its readers, and `targets` (by default the
+    paths and names in `problem`) so that `check_table` can find the problems again.
+    """
+    require_tolerance(tolerance)
+    if targets is None:
+        given = [problem] if isinstance(problem, Problem | str | os.PathLike) else problem or ()
+        targets = [os.fspath(target) for target in given if not isinstance(target, Problem)]
+    with open_tuners(problem, device, seed=seed, **tuning) as tuners:
+        contents = sweep(tuners, tolerance, seed)
+    return Table(replace(contents, command=command, targets=tuple(targets), notes=(*contents.notes, *left_out(tuners))))
+
+
+def require_tolerance(tolerance: float) -> None:
+    if not (isinstance(tolerance, int | float) and math.isfinite(tolerance) and 0 <= tolerance < 1):
+        raise Error(f"The tolerance {tolerance!r} must be a share from 0 to below 1. Write 0.02 for 2%.")
+
+
+def sweep(tuners: Sequence[Tuner], tolerance: float, seed: int) -> Contents:
+    outlines = [outline(tuner) for tuner in tuners]  # whatever is refused, is refused before the first measurement
+    for section in outlines:
+        if not any(other.kernels for other in outlines if other.problem == section.problem):
+            raise Error(f"{section.problem} has only baselines here, and they never enter a table. Add a kernel.")
+    sections, notes, failures = [], [], []
+    for tuner, section in zip(tuners, outlines, strict=True):
+        if not section.kernels:
+            notes.append(f"{section.problem} on {section.device} is left out: it has only baselines there.")
+            continue
+        jobs = [
+            sweep_group(Survey(tuner, section, categories), points, tolerance, seed)
+            for categories, points in listed_points(tuner.problem, section)
+        ]
+        outcomes = in_lockstep(tuner, jobs)
+        notes += [note for outcome in outcomes for note in outcome.notes]
+        failures += [failure for outcome in outcomes for failure in outcome.failures]
+        if groups := tuple(outcome.group for outcome in outcomes if outcome.group):
+            sections.append(replace(section, groups=groups))
+    return Contents(tuple(sections), tolerance, notes=tuple(notes), failures=tuple(failures))

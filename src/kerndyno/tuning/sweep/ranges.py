@@ -1,0 +1,138 @@
+"""From races to ranges: fit, confirm what is in doubt, bisect the crossovers, and give each range its fallbacks."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from kerndyno.results.tables.crossovers import all_crossovers, crossovers
+from kerndyno.results.tables.fitting import FAILED, Fit, Losses, Region, doubtful_rows, fit, regions
+from kerndyno.results.tables.model import Candidate, Leaf, Node, Point, Split
+from kerndyno.results.tables.sizes import distance
+from kerndyno.tuning.sweep.points import by_volume, nearby
+from kerndyno.tuning.sweep.survey import Race, Survey, Visits
+
+_ROUNDS = 10
+_CONTENDING = math.log(1.25)
+_LEAF_COST = 0.05  # a tree can fence off any one point, which helps no other size
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What is known at one point. Candidates that `where` forbids there are absent."""
+
+    losses: dict[Candidate, float]
+    noise: float
+
+
+class Ranges:
+    """The ranges of one pool of candidates."""
+
+    def __init__(self, survey: Survey, pool: list[Candidate], races: dict[Point, Race], tolerance: float) -> None:
+        self.survey, self.pool, self.tolerance = survey, pool, tolerance
+        self._planned = set(races)
+        self.readings = {point: Reading(race.losses(), race.noise) for point, race in races.items()}
+        self._confirmed: set[Point] = set()
+
+    @property
+    def points(self) -> list[Point]:
+        """The measured points at which some candidate works."""
+        return [p for p in by_volume(self.readings) if min(self.readings[p].losses.values(), default=FAILED) < FAILED]
+
+    def refine(self) -> Visits[None]:
+        """Measure until the fit asks for nothing more, or a candidate is banned."""
+        for _ in range(_ROUNDS):
+            losses = self._losses()
+            fitted = fit(losses)
+            chosen = {self.pool[column] for region in regions(fitted) for column in region.chain}
+            doubtful = {losses.points[row] for row in doubtful_rows(losses, fitted)} - self._confirmed
+            # The second race has the opposite order, which also makes it another race to the store.
+            entries = {point: self._contenders([point], chosen)[::-1] for point in by_volume(doubtful)}
+            estimates: dict[Point, Sequence[Point]] = {}
+            for crossover in all_crossovers(losses, fitted):
+                probe = crossover.probe(self.survey.steps, self.tolerance)
+                if probe is not None and probe not in self.readings:
+                    entries[probe] = self._contenders(crossover.points, chosen)
+                    estimates[probe] = crossover.points
+            races = yield from self.survey.race(entries.items())
+            if not races or any(candidate in self.survey.banned for candidate in self.pool):
+                return
+            self._confirmed |= doubtful
+            for point, race in races.items():
+                self._record(point, race, estimates.get(point, ()))
+
+    def tree(self) -> Node:
+        losses = self._losses()
+        smallest, largest = losses.points[0], losses.points[-1]
+        outside = [self.survey.steps, tuple(size * 1024 for size in largest), tuple(s // 2 for s in smallest)]
+        known = [*losses.points, *self.survey.searches, *outside]
+        samples = [near for point in known for near in (point, *nearby(point, self.survey.steps))]
+        return self._node(losses, fit(losses), samples)
+
+    def _contenders(self, neighbours: Sequence[Point], chosen: set[Candidate]) -> list[Candidate]:
+        """The pool without the candidates that are far behind at every one of these points."""
+        near = [self.readings[neighbour].losses for neighbour in neighbours]
+        return [c for c in self.pool if c in chosen or any(losses.get(c, 0.0) < _CONTENDING for losses in near)]
+
+    def _record(self, point: Point, race: Race, neighbours: Sequence[Point]) -> None:
+        losses = race.losses()
+        if old := self.readings.get(point):
+            # A loss counts only as far as both races show it, and a failure counts if either does.
+            again = {c: max(a, b) if FAILED in (a := old.losses[c], b) else min(a, b) for c, b in losses.items()}
+            self.readings[point] = Reading(old.losses | again, max(old.noise, race.noise))
+            return
+        for candidate in self.pool:
+            if candidate not in losses and self.survey.allows(candidate, point):
+                losses[candidate] = max(self.readings[neighbour].losses[candidate] for neighbour in neighbours)
+        self.readings[point] = Reading(losses, race.noise)
+
+    def _losses(self) -> Losses:
+        points = self.points
+        noises = np.array([self.readings[point].noise for point in points])
+        typical = float(np.median(noises))  # one race's estimate of its noise is itself noisy
+        values = [[self.readings[point].losses.get(candidate, np.nan) for candidate in self.pool] for point in points]
+        return Losses(
+            tuple(points),
+            np.array(values),
+            np.log1p(np.maximum(noises, max(self.tolerance, typical))),
+            np.array([self._weight(point) for point in points]),
+            (_LEAF_COST if len(points[0]) > 1 else 1e-6) + math.log1p(typical),
+        )
+
+    def _weight(self, point: Point) -> float:
+        """Probes crowd round a crossover. Each counts for the stretch it stands for, so that they make no ranges."""
+        if point in self._planned:
+            return 1.0
+        return min(1.0, *(distance(point, other) / math.log(2) for other in self.readings if other != point))
+
+    def _node(self, losses: Losses, fitted: Fit, samples: list[Point]) -> Node:
+        if isinstance(fitted, Region):
+            return self._leaf(losses, fitted, samples)
+        bounds = tuple(crossover.bound(self.survey.steps) for crossover in crossovers(losses, fitted))
+        branches = tuple(
+            self._node(losses, part, [point for point in samples if low <= point[fitted.axis] < high])
+            for part, low, high in zip(fitted.parts, (0, *bounds), (*bounds, math.inf), strict=True)
+        )
+        return Split(list(self.survey.section.sizes)[fitted.axis], bounds, branches)
+
+    def _leaf(self, losses: Losses, region: Region, samples: list[Point]) -> Leaf:
+        """The region's chain, then the best fallbacks for the sizes that it leaves without a choice."""
+        readings = [self.readings[losses.points[row]].losses for row in region.rows]
+
+        def mean_loss(candidate: Candidate) -> float:
+            seen = [reading[candidate] for reading in readings if candidate in reading]
+            return fmean(seen) if seen else 1e3  # behind all that were timed here, but it has not failed
+
+        chain = [self.pool[column] for column in region.chain]
+        spare = [c for c in self.pool if c not in chain and all(r.get(c, 0.0) < FAILED for r in readings)]
+        kept: list[Candidate] = []
+        for candidate in [*chain, *sorted(spare, key=mean_loss)]:
+            if self.survey.allows_everywhere(candidate):
+                return Leaf((*kept, candidate))
+            left = [point for point in samples if not self.survey.allows(candidate, point)]
+            if len(left) < len(samples) or candidate in chain:
+                kept.append(candidate)
+            samples = left
+        return Leaf(tuple(kept))

@@ -1,0 +1,146 @@
+"""Measuring one group of a table, and remembering what each measurement showed."""
+
+import math
+from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from kerndyno.results.tables.fitting import FAILED
+from kerndyno.results.tables.model import Candidate, Point, Section
+from kerndyno.results.tables.terms import specialise
+from kerndyno.results.trial import Trial
+from kerndyno.searching.space import Space
+from kerndyno.spec.errors import Error
+from kerndyno.spec.rules import bind_rules
+from kerndyno.spec.values import Case, format_case
+from kerndyno.tuning.tuner import Tuner
+
+T = TypeVar("T")
+Visits = Generator[list[Case], None, T]
+"""Work that yields the cases it is about to measure, so that they can be prepared ahead."""
+
+
+@dataclass(frozen=True)
+class Race:
+    """Candidates timed against each other at one point. Those that `where` forbids there are absent."""
+
+    trials: dict[Candidate, Trial]
+
+    @property
+    def noise(self) -> float:
+        return max((trial.noise or 0.0 for trial in self.trials.values()), default=0.0)
+
+    def losses(self) -> dict[Candidate, float]:
+        """The log of each time over the best one."""
+        times = {candidate: time for candidate, trial in self.trials.items() if (time := usable_time(trial))}
+        best = min(times.values(), default=1.0)
+        return {c: math.log(times[c] / best) if c in times else FAILED for c in self.trials}
+
+
+def usable_time(trial: Trial) -> float | None:
+    return trial.time_s if trial.status in ("ok", "pruned") and not trial.baseline else None
+
+
+def describe_failure(trial: Trial) -> str:
+    cause = f": {trial.message.strip().splitlines()[0].rstrip('.')}" if trial.message.strip() else ""
+    return f"{Candidate(trial.kernel, trial.config)} at {format_case(trial.case) or 'its case'} ({trial.status}{cause})"
+
+
+class Survey:
+    """One problem, device and value of each categorical axis. `banned` holds the candidates that must not ship."""
+
+    def __init__(self, tuner: Tuner, section: Section, categories: Case) -> None:
+        self.tuner, self.section, self.categories = tuner, section, categories
+        self.steps: Point = tuple(section.sizes.values())
+        self.searches: dict[Point, list[Trial]] = {}
+        self.banned: dict[Candidate, Trial] = {}
+        self._races: dict[tuple[Point, tuple[Candidate, ...]], Race] = {}
+
+    def case(self, point: Point) -> Case:
+        return self.section.case(self.categories, point)
+
+    def label(self, point: Point | None = None) -> str:
+        values = format_case(self.categories if point is None else self.case(point))
+        return f"{self.section.problem} {values}".rstrip() + f" on {self.section.device}"
+
+    def allows(self, candidate: Candidate, point: Point) -> bool:
+        return self.section.kernels[candidate.kernel].admit(self.case(point), candidate.config) is not None
+
+    def allows_everywhere(self, candidate: Candidate) -> bool:
+        known = {**self.categories, **candidate.config}
+        residue = specialise(self.section.kernels[candidate.kernel], known, self.section.sizes)
+        return residue is not None and not residue.conditions
+
+    def ranking(self, point: Point) -> list[Candidate]:
+        """The candidates that the search at a point found to work, the best first."""
+        usable = [(index, trial) for index, trial in enumerate(self.searches[point]) if usable_time(trial)]
+        usable.sort(key=lambda item: (item[1].status != "ok", item[0] > 0, not item[1].finalist, item[1].time_s))
+        ranked = dict.fromkeys(Candidate(trial.kernel, trial.config) for _, trial in usable)
+        return [candidate for candidate in ranked if candidate not in self.banned]
+
+    def failure_of(self, candidate: Candidate) -> Trial | None:
+        """The last race that a candidate did not finish."""
+        trials = [race.trials[candidate] for race in self._races.values() if candidate in race.trials]
+        return next((trial for trial in reversed(trials) if not usable_time(trial)), None)
+
+    def search(self, points: Sequence[Point]) -> Visits[None]:
+        self.searches |= {point: [] for point in points}
+        possible = [point for point in points if self._has_configs(point)]
+        yield [self.case(point) for point in possible]
+        for point in possible:
+            self.searches[point] = self._measure(point, self.tuner.tune)
+
+    def race(self, entries: Iterable[tuple[Point, Sequence[Candidate]]]) -> Visits[dict[Point, Race]]:
+        """Race the allowed candidates at each point. The same ones in the same order are measured only once."""
+        keys = [(point, tuple(c for c in candidates if self.allows(c, point))) for point, candidates in entries]
+        # The small cases go first, and are raced while the large ones are prepared.
+        new = sorted((key for key in keys if key not in self._races and key[1]), key=lambda key: math.prod(key[0]))
+        if new:
+            yield [self.case(point) for point, _ in new]
+        for key in new:
+            self._races[key] = self.race_now(*key)
+        return {key[0]: self._races.get(key, Race({})) for key in keys}
+
+    def race_now(self, point: Point, candidates: Sequence[Candidate]) -> Race:
+        choices = [(candidate.kernel, candidate.config) for candidate in candidates]
+        trials = self._measure(point, lambda case: self.tuner.race(case, choices))
+        return Race(dict(zip(candidates, trials, strict=True)))
+
+    def _has_configs(self, point: Point) -> bool:
+        case, scope = self.case(point), {"device": self.tuner.device}
+        return any(
+            Space(kernel.params, bind_rules(kernel.where, kernel.params, case, kernel.derived, scope)).first()
+            is not None
+            for kernel in self.tuner.kernels
+            if not kernel.baseline
+        )
+
+    def _measure(self, point: Point, measure: Callable[[Case], list[Trial]]) -> list[Trial]:
+        try:
+            trials = measure(self.case(point))
+        except Error as error:
+            if self.case(point) in self.tuner.problem.cases:
+                raise
+            raise type(error)(
+                f"{error}\nThe table tried {format_case(self.case(point))}, between the listed sizes. If that is not "
+                "a legal case, say so with kd.Axis(..., multiple_of=...) or kd.Axis(..., categorical=True)."
+            ) from error
+        for trial in trials:
+            # Nothing says at which other sizes such a candidate goes wrong, so no range may have it.
+            if trial.status in ("wrong", "crashed") and not trial.baseline:
+                self.banned.setdefault(Candidate(trial.kernel, trial.config), trial)
+        return trials
+
+
+def in_lockstep(tuner: Tuner, jobs: Sequence[Visits[T]]) -> list[T]:
+    """Advance the jobs in turns, so that the cases that all of them need next are prepared in parallel."""
+    results: dict[int, T] = {}
+    while len(results) < len(jobs):
+        coming: list[Case] = []
+        for index, job in enumerate(jobs):
+            try:
+                coming += [] if index in results else next(job)
+            except StopIteration as end:
+                results[index] = end.value
+        tuner.prefetch(coming)
+    return [results[index] for index in range(len(jobs))]
