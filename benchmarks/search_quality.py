@@ -24,8 +24,15 @@ BUDGETS = (50, 100, 200)
 recorded = cache(read_recording)
 
 
-def ours(strategy, path, budget, seed):
-    """The times of the configs that one search tries, None where one fails."""
+def ours(strategy, path, seed):
+    """For each budget, the times of the configs that a search tries; None where one fails."""
+    if len(recorded(path).times_ms) <= max(BUDGETS):
+        return [one_search(strategy, path, budget, seed) for budget in BUDGETS]
+    longest = one_search(strategy, path, max(BUDGETS), seed)  # a shorter search is the start of a longer one
+    return [longest[:budget] for budget in BUDGETS]
+
+
+def one_search(strategy, path, budget, seed):
     recording = recorded(path)
     return [
         time_ms for _, time_ms in evaluate(make_strategy(strategy, recording.space, budget, seed), recording.time_ms)
@@ -42,8 +49,12 @@ def kernel_tuner_space(path):
     return Searchspace(None, None, None, from_cache={"tune_params": params, "cache": rows})
 
 
-def kernel_tuner(path, budget, seed):
-    """The same for Kernel Tuner 1.5's adaptive_tabu_greywolf at its defaults. Repeats cost it nothing."""
+def kernel_tuner(path, seed):
+    return [one_grey_wolf_search(path, budget, seed) for budget in BUDGETS]
+
+
+def one_grey_wolf_search(path, budget, seed):
+    """Kernel Tuner 1.5's adaptive_tabu_greywolf at its defaults. Repeats cost it nothing."""
     from kernel_tuner import util
     from kernel_tuner.interface import Options
     from kernel_tuner.strategies import gen_adaptive_tabu_greywolf
@@ -80,16 +91,16 @@ def score(path, times_ms):
 
 
 def report(name, search, paths, seeds):
-    print(f"\n{name:32}" + "".join(f"{budget:>8}" for budget in BUDGETS) + "  ms/evaluation")
+    print(f"\n{name:32}" + "".join(f"{budget:>8}" for budget in BUDGETS) + "    s/seed")
     table = []
     for path in paths:
         recorded(path)
         began = time.perf_counter()
-        runs = [[search(path, budget, seed) for seed in seeds] for budget in BUDGETS]
-        own_ms = (time.perf_counter() - began) * 1e3 / sum(len(run) for row in runs for run in row)
+        runs = list(zip(*(search(path, seed) for seed in seeds), strict=True))
+        seed_s = (time.perf_counter() - began) / len(seeds)
         table.append([[score(path, run) for run in row] for row in runs])
         means = "".join(f"{statistics.fmean(row):8.3f}" for row in table[-1])
-        print(f"  {path.name.partition('.')[0]:30}{means}{own_ms:15.2f}", flush=True)
+        print(f"  {path.name.partition('.')[0]:30}{means}{seed_s:10.2f}", flush=True)
     by_seed = np.mean(table, axis=0)
     print(f"  {'mean':30}" + "".join(f"{mean:8.3f}" for mean in by_seed.mean(axis=1)))
     print(f"  {'standard error':30}" + "".join(f"{e:8.3f}" for e in by_seed.std(axis=1, ddof=1) / len(seeds) ** 0.5))

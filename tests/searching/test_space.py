@@ -111,6 +111,7 @@ HUGE = {
     "star": (grid(12, 10), [f"p{i} == p11" for i in range(10)]),
     "chain of long lists": (grid(4, 1000), ["p0 == p1", "p1 == p2", "p2 == p3", "p3 < 900"]),
     "one rule for each": (grid(4, 1000), [f"p{i} % 200 == 7" for i in range(4)]),
+    "a chain in one rule": (grid(12, 10), lambda **p: all(p[f"p{i}"] == p["p0"] for i in range(11))),
     "one limit on all": (grid(12, 10), [joined(12, "+") + " <= 3"]),
 }
 

@@ -63,6 +63,12 @@ def test_the_search_depends_on_the_seed_and_not_on_the_order_of_telling(name):
     assert first != tried(make_strategy(name, SPACE, 40, 2), bowl)
 
 
+def test_a_shorter_search_is_the_start_of_a_longer_one():
+    assert (
+        tried(make_strategy("default", SPACE, 27, 0), bowl) == tried(make_strategy("default", SPACE, 40, 0), bowl)[:27]
+    )
+
+
 def test_batches_keep_a_compile_pool_busy():
     assert min(map(len, batches(make_strategy("default", SPACE, 64, 0), bowl))) >= 8
 

@@ -23,7 +23,8 @@ def _merits(costs: Matrix) -> Matrix:
     """
     ordered = np.sort(costs)
     quantiles = (np.searchsorted(ordered, costs, "left") + np.searchsorted(ordered, costs, "right")) / (2 * len(costs))
-    return np.maximum(1 - quantiles, _FLATTENED) ** 2
+    merits: Matrix = np.maximum(1 - quantiles, _FLATTENED) ** 2
+    return merits
 
 
 def choose(tried: Matrix, costs: Matrix, candidates: Matrix, count: int, rng: np.random.Generator) -> list[int]:

@@ -150,7 +150,7 @@ class Pool:
         return (domain[(start + step * stride) % size] for step in range(size))
 
     def _guesses(self) -> Finds:
-        """Points near the ends of the lists, or near known points. It suits one limit on many names, such as a sum."""
+        """Points near the lists' ends, on their diagonal, or near known ones. It suits one rule on many names."""
         rng = self.rng
         ranked = list(map(in_order_of_size, self.group.params.values(), self.group.domains))
         ranks = [{index: rank for rank, index in enumerate(indices)} for indices in ranked]
@@ -164,6 +164,8 @@ class Pool:
                     point[at] = ranked[at][min(max(ranks[at][point[at]] + step, 0), len(ranked[at]) - 1)]
             else:
                 offsets = [int(len(indices) ** (reach * rng.random())) - 1 for indices in ranked]
+                if rng.random() < 0.25:
+                    offsets = [rng.randrange(min(map(len, ranked)))] * len(ranked)
                 from_top = rng.random() < 0.25
                 point = [indices[~k if from_top else k] for indices, k in zip(ranked, offsets, strict=True)]
             yield self._tested(point)

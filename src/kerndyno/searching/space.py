@@ -15,6 +15,7 @@ from kerndyno.spec.values import Config
 # Work without a find, in `Meter` units, before giving up: for good, and where there is another way to go on.
 PATIENCE = 12_000_000
 BRIEF = 250_000
+_STALLED = 1_500_000  # for a listing that has little hope of reaching its end
 _LISTABLE = 200_000  # combinations in one group that even a quick count goes through
 _NOTHING = Group({"nothing": ()}, ())
 
@@ -60,9 +61,8 @@ class Space:
         parts = []
         for group in self._groups:
             meter = Meter()
-            patience = PATIENCE if group.size * group.work <= PATIENCE else BRIEF
             try:
-                part = next(_patiently(group, group.in_order(meter), meter, patience), None)
+                part = next(_patiently(group, group.in_order(meter), meter, _patience(group, BRIEF)), None)
             except TooSparse:
                 part = next(Sampler([group], lambda parts: parts[0], random.Random(0), PATIENCE), None)
             if part is None:
@@ -91,7 +91,8 @@ class Space:
             elif group.small or (quick and group.size <= _LISTABLE and total <= limit):
                 found = len(group.listed)
             else:
-                finds = _patiently(group, group.solve(meter), meter, BRIEF if quick else PATIENCE, renew=not quick)
+                patience = BRIEF if quick else _patience(group, _STALLED)
+                finds = _patiently(group, group.solve(meter), meter, patience, renew=not quick)
                 try:
                     found = sum(1 for _ in islice(finds, enough))
                 except TooSparse:
@@ -101,12 +102,17 @@ class Space:
             total *= found
         return total if known and total <= limit else None
 
-    def points(self) -> Iterator[Point]:
-        """Valid points in natural order."""
+    def points(self, *, quick: bool = False) -> Iterator[Point]:
+        """Valid points in natural order. With `quick`, it gives up sooner on a huge space."""
         if self._plainly_empty:
             return
         meter = Meter()
-        lists = [_LazyList(_patiently(group, group.in_order(meter), meter, PATIENCE)) for group in self._groups]
+        lists = [
+            _LazyList(
+                _patiently(group, group.in_order(meter), meter, _patience(group, _STALLED if quick else PATIENCE))
+            )
+            for group in self._groups
+        ]
         if any(parts.get(0) is None for parts in lists):
             return
         rows = [0] * len(lists)
@@ -160,6 +166,11 @@ class _LazyList:
         if row == len(self.known):
             self.known.extend(islice(self.source, 1))
         return self.known[row] if row < len(self.known) else None
+
+
+def _patience(group: Group, otherwise: int) -> int:
+    """Full patience for a group that it is enough to go through in full."""
+    return PATIENCE if group.size * group.work <= PATIENCE else min(otherwise, PATIENCE)
 
 
 def _patiently(group: Group, finds: Finds, meter: Meter, patience: int, renew: bool = True) -> Iterator[Point]:

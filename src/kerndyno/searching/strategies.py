@@ -61,8 +61,9 @@ class Sweep:
 
 
 def _in_order(space: Space, rng: random.Random) -> Iterator[Point]:
+    """Natural order, and where that stalls among invalid points, whatever else can be found."""
     try:
-        yield from space.points()
+        yield from space.points(quick=True)
     except TooSparse:
         yield from space.sample(rng)
 
