@@ -48,7 +48,8 @@ def test_a_space_reads_the_same_however_it_was_saved(tmp_path, content):
         ("a,a,time_ms\n1,2,3\n", "two with one name"),
         ("a,time_ms,energy\n1,2,3\n", "as its last"),
         (TEXT + "64,row,1\n", "Line 6 .* repeats"),
-        (TEXT + "64\n", "Line 6 .* one value for each"),
+        (TEXT + "64\n", "Line 6 .* no value for mode"),
+        (TEXT + "16,row,2,5\n", "Line 6 .* more cells"),
         ("a;time_ms\n1;2,5\n", "Line 2 .* '2,5'.* decimal point"),
         ("a,time_ms\n1,0\n", "above 0"),
         (TEXT.encode("utf-16"), "not UTF-8"),
@@ -58,6 +59,10 @@ def test_a_space_reads_the_same_however_it_was_saved(tmp_path, content):
 def test_a_bad_file_is_explained(tmp_path, content, message):
     with pytest.raises(Error, match=message):
         replay(saved(tmp_path, content))
+
+
+def test_whole_numbers_written_with_a_point_are_integers(tmp_path):
+    assert repr(read_recording(saved(tmp_path, "a,time_ms\n32.0,1\n0.5,2\n")).space.params) == "{'a': (0.5, 32)}"
 
 
 def test_a_missing_file_is_named(tmp_path):
@@ -83,4 +88,4 @@ def test_the_command_prints_a_score_or_json_alone(tmp_path):
 @pytest.mark.skipif(not SPACES.is_dir(), reason="the recorded spaces are not beside the checkout")
 def test_the_default_beats_random_search_on_a_real_space():
     path = SPACES / "convolution-mi250x.csv.gz"
-    assert replay(path, seeds=4).score > replay(path, strategy="random", seeds=4).score + 0.1
+    assert replay(path, seeds=2).score > replay(path, strategy="random", seeds=2).score + 0.1

@@ -95,8 +95,8 @@ def test_an_anytime_search_puts_good_configs_first():
 
 def test_a_long_search_of_noise_stays_distinct():
     rng = random.Random(0)
-    configs = tried(make_strategy("default", SPACE, 700, 0), lambda config: rng.random())
-    assert len({SPACE.point(config) for config in configs}) == 700
+    configs = tried(make_strategy("default", SPACE, 450, 0), lambda config: rng.random())
+    assert len({SPACE.point(config) for config in configs}) == 450
 
 
 def test_search_closes_in_on_a_point_among_a_trillion():

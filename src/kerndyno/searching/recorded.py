@@ -7,6 +7,7 @@ import math
 import zlib
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -53,11 +54,13 @@ def read_recording(path: Path) -> Recording:
     values: dict[str, Any] = {}
     times: dict[tuple[Any, ...], float | None] = {}
     for line, cells in rows:
-        if len(cells) < at or not all(cells[:at]) or any(cells[at + 1 :]):
-            raise Error(f"Line {line} of {path} does not have one value for each of {', '.join(header[: at + 1])}.")
-        key = tuple(
-            values[cell] if cell in values else values.setdefault(cell, parse_value(cell)) for cell in cells[:at]
-        )
+        if lacking := [name for name, cell in zip_longest(names, cells[:at]) if not cell]:
+            raise Error(
+                f"Line {line} of {path} has no value for {lacking[0]}. Fill it in, or delete the row or column."
+            )
+        if any(cells[at + 1 :]):
+            raise Error(f"Line {line} of {path} has more cells than the header. Write numbers without commas.")
+        key = tuple(values[cell] if cell in values else values.setdefault(cell, _value(cell)) for cell in cells[:at])
         if key in times:
             raise Error(f"Line {line} of {path} repeats an earlier config. Keep one row for each.")
         times[key] = _time(cells[at] if len(cells) > at else "", f"Line {line} of {path}")
@@ -95,6 +98,11 @@ def _table(path: Path, text: str) -> tuple[list[str], list[Row]]:
         f"{path} has no {_TIME} column. A recorded space is a CSV file, separated by commas, semicolons or tabs, "
         f"with a column for each parameter and then {_TIME}."
     )
+
+
+def _value(cell: str) -> Any:
+    value = parse_value(cell)
+    return int(value) if isinstance(value, float) and value.is_integer() else value  # some tools write 32 as 32.0
 
 
 def _time(cell: str, place: str) -> float | None:
