@@ -127,7 +127,7 @@ class Device:
             listed(options),
             [value for value in values.values() if isinstance(value, str)],
         )
-        compiler = backends.api(self._info.backend).compiler(self._info)
+        compiler = backends.api(self._info.backend).make_compiler(self._info)
         return Program(self, compiler, Variant(unit, values, (Call(entry),)))
 
     def buffer(self, data: ArrayLike | bytes | bytearray | memoryview, dtype: DTypeLike | None = None) -> Buffer:

@@ -27,9 +27,11 @@ def tolerance(expected: Array, rtol: float | None, atol: float | None) -> tuple[
     Typical is the median, which a few huge values, such as a mask's, do not move.
     """
     default_rtol, step = _FLOATS.get(expected.dtype.name, (0.0, 0.0))
+    # An 8-bit result is rounded coarsely, but it is computed in a wider type, and cancels no worse than that.
+    share = min(default_rtol, _FLOATS["bfloat16"][0]) if rtol is None else rtol
     rtol = default_rtol if rtol is None else rtol
     if atol is None:
-        atol = max(rtol * _typical_size(expected.reshape(-1)), step) if rtol and step else 0.0
+        atol = max(share * _typical_size(expected.reshape(-1)), step) if rtol and step else 0.0
     return rtol, atol
 
 

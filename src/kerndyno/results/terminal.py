@@ -134,7 +134,8 @@ def _verdict(group: Sequence[Trial], named: bool) -> Text | None:
     if not best.tied_with:
         return None
     margin = f"the noise of identical code, {best.noise:.1%}" if (best.noise or 0) > 0.02 else "2%"
-    return _text(f"{where}A tie: {len(best.tied_with) + 1} configs are within {margin}.")
+    advice = " The machine is busy: measure again with --fresh when it is quiet." if (best.noise or 0) > 0.25 else ""
+    return _text(f"{where}A tie: {len(best.tied_with) + 1} configs are within {margin}.{advice}")
 
 
 def _failures(failed: Sequence[Trial]) -> Iterator[RenderableType]:

@@ -1,6 +1,7 @@
 """Rules and derived values that are given as strings."""
 
 import ast
+import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -19,6 +20,16 @@ _SYNTAX = (
     *(ast.Constant, ast.Name, ast.Load, ast.Call, ast.IfExp, ast.Tuple, ast.List),
     *(ast.BinOp, ast.operator, ast.UnaryOp, ast.unaryop, ast.BoolOp, ast.boolop, ast.Compare, ast.cmpop),
 )
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    """simpleeval's own limits the base, which here is often a size. This limits the result."""
+    if abs(base) > 1 and exponent * math.log2(abs(base)) > 4096:
+        raise OverflowError("the power is too large")
+    return base**exponent
+
+
+_OPERATORS = {**simpleeval.DEFAULT_OPERATORS, ast.Pow: _power}
 
 
 class Expression:
@@ -40,7 +51,7 @@ class Expression:
                 f"operators and the functions {', '.join(FUNCTIONS)}."
             )
         self.names = frozenset(node.id for node in nodes if isinstance(node, ast.Name) and node not in called)
-        self._evaluator = simpleeval.EvalWithCompoundTypes(functions=dict(FUNCTIONS))
+        self._evaluator = simpleeval.EvalWithCompoundTypes(_OPERATORS, dict(FUNCTIONS))
 
     def require(self, known: Collection[str]) -> None:
         for name in sorted(self.names):

@@ -24,8 +24,11 @@ _LEAST_ROUNDS, _MOST_ROUNDS = 5, 40
 Fresh = Callable[[], tuple[CaseData, Callable[[Plan], Plan | None]]]
 
 
-def hold_finals(field: Field, fresh: Fresh | None, everyone: bool = False) -> None:
-    """Held again whenever a finalist fails, until the line-up holds. With `everyone`, no correct config stays out."""
+def hold_finals(field: Field, fresh: Fresh | None, everyone: bool = False, occasion: object = None) -> None:
+    """Held again whenever a finalist fails, until the line-up holds. With `everyone`, no correct config stays out.
+
+    Stored finals are reused for the same line-up on the same `occasion`.
+    """
     while True:
         field.revive()
         for candidate in field.candidates.values():
@@ -33,7 +36,7 @@ def hold_finals(field: Field, fresh: Fresh | None, everyone: bool = False) -> No
         line_up = _line_up(field, everyone)
         if not line_up:
             return
-        key = digest(field.context, fresh is not None, sorted((c.identity, c.time_s) for c in line_up))
+        key = digest(field.context, occasion, sorted((c.identity, c.time_s) for c in line_up))
         if not (record := field.station.recall(key)):
             finals = _rounds(field, line_up)
             if finals is None or (fresh and not _pass_fresh_inputs(field, line_up, fresh)):

@@ -56,7 +56,7 @@ class Station:
         self.timing = for_device(settings.timing, device)
         self.worker: Worker = InProcess(device) if settings.once else WorkerProcess(device)
         try:
-            self.pool = CompilePool(backends.api(device.backend).compiler(device), device.is_host)
+            self.pool = CompilePool(backends.api(device.backend).make_compiler(device), device.is_host)
         except BaseException:
             self.worker.close()
             raise

@@ -54,14 +54,17 @@ class Tuner:
         return trials
 
     def race(self, case: Case, choices: Sequence[tuple[str, Config]]) -> list[Trial]:
-        """Check each (kernel, config) and time them in turn. The trials are in the order given."""
+        """Check each (kernel, config) and time them in turn. The trials are in the order given.
+
+        The same choices in another order are another race, which is measured anew.
+        """
         field = Field(self._station, self._cases.get(case))
         spaces = self._spaces(field.data)
         allowed = {repr((name, config)): (name, config) for name, config in choices if config in spaces[name]}
         plans = [self._planners[name].plan(field.data, config) for name, config in allowed.values()]
         for done, _ in enumerate(field.enter(plans), 1):
             self._station.report(f"Racing {field.data.label}", done, len(plans))
-        hold_finals(field, fresh=None, everyone=True)
+        hold_finals(field, fresh=None, everyone=True, occasion=list(allowed))
         trials = {repr((trial.kernel, trial.config)): trial for trial in self._trials(field)}
         return [
             trials.get(repr((name, config)))

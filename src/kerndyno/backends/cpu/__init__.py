@@ -35,7 +35,7 @@ def discover() -> list[DeviceInfo]:
     return [info]
 
 
-def compiler(info: DeviceInfo) -> SystemCompiler:
+def make_compiler(info: DeviceInfo) -> SystemCompiler:
     return SystemCompiler()
 
 

@@ -60,7 +60,8 @@ def glue(calls: Sequence[Call], language: str, spellings: dict[str, str]) -> str
     for index, call in enumerate(calls):
         require_entry(call.entry)
         slots = list(enumerate(call.slots or ()))
-        lines += [f"struct kerndyno_{index}_{position};" for position, slot in slots if slot.is_buffer]
+        # The type is in the text so that the cache cannot skip the check of a buffer of another type.
+        lines += [f"struct kerndyno_{index}_{at}; /* {slot.dtype.name} */" for at, slot in slots if slot.is_buffer]
         linkage = 'extern "C" ' if language == "cpp" else ""
         lines += [
             line_marker(1, _ENTRY),

@@ -15,7 +15,7 @@ def discover() -> list[DeviceInfo]:
     return describe_devices()
 
 
-def compiler(info: DeviceInfo) -> Compiler:
+def make_compiler(info: DeviceInfo) -> Compiler:
     from kerndyno.backends.cuda.compiler import Nvrtc
 
     return Nvrtc(info.arch)

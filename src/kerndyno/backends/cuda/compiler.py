@@ -104,7 +104,7 @@ def _explain_failure(log: str, variant: Variant) -> Exception:
         used, limit = (int(number, 16) for number in shared.groups())
         return InvalidLaunch(f"{used} bytes of static shared memory are past the limit of {limit}.")
     theirs = re.split(r"^(?:__nv_name_map|<entry>)", log, maxsplit=1, flags=re.MULTILINE)[0]
-    theirs = re.sub(r"^ptxas (info|  ).*\n", "", theirs, flags=re.MULTILINE).strip()
+    theirs = re.sub(r"^(ptxas (info|  )|\d+ .*errors? detected in).*\n", "", theirs, flags=re.MULTILINE).strip()
     cause = re.search(r"^(?:__nv_name_map|<entry>).*?error: (.*)", log, re.MULTILINE)
     if cause and not re.search(r"\berror\b", theirs):
         entries = " or ".join(dict.fromkeys(call.entry for call in variant.calls))

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 from cuda import pathfinder
 
 from kerndyno.spec.dtypes import PACKED, DType
@@ -22,6 +23,12 @@ _MATH = """
 #endif
 """
 
+_FLOAT = "".join(
+    f"#define {prefix}_{name} {float(value)!r}{suffix}\n"
+    for prefix, suffix, limits in (("FLT", "f", np.finfo(np.float32)), ("DBL", "", np.finfo(np.float64)))
+    for name, value in (("MAX", limits.max), ("MIN", limits.smallest_normal), ("EPSILON", limits.eps))
+)
+
 # NVRTC has no host headers, and most of what kernels want from them is built in.
 STAND_INS = {
     name: f"#pragma once\n{text}"
@@ -29,7 +36,7 @@ STAND_INS = {
         "stdint": _STDINT,
         "stddef": _STDDEF,
         "math": _MATH,
-        "float": "#include <cuda/std/cfloat>\n",
+        "float": _FLOAT,
         "limits": "#include <cuda/std/climits>\n",
         **dict.fromkeys(("assert", "stdio", "stdlib", "string"), ""),
     }.items()

@@ -99,7 +99,7 @@ def inspect(dispatch: Dispatch, info: DeviceInfo) -> dict[str, float]:
     function = function_of(dispatch)
 
     def attribute(name: str) -> Any:
-        return cu.CUfunction_attribute[f"CU_FUNC_ATTRIBUTE_{name}"]
+        return getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
 
     def get(name: str) -> int:
         return int(checked(cu.cuFuncGetAttribute(attribute(name), function)))

@@ -44,7 +44,7 @@ scan = kd.Problem(
         ),
         kd.Kernel(
             "scan.cu",
-            params={"BLOCK": [128, 256, 512], "HELD": [0, 2, 4, 8, 16], "STAGED": [0, 8, 12, 16], "LOOK": [1, 2, 4]},
+            params={"BLOCK": [128, 256, 512], "HELD": [1, 2, 4, 8, 16, 20], "STAGED": [0, 8, 16, 24], "LOOK": [1, 4]},
             where="HELD + STAGED > 0",
             default={"BLOCK": 256, "HELD": 8, "STAGED": 8, "LOOK": 2},
             scratch=_scratch,

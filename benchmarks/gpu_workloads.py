@@ -1,0 +1,57 @@
+"""The tuned `scan` beside CUB (torch.cumsum), and `copy` beside the driver's copy, at 2^28 elements.
+
+Needs an NVIDIA GPU, and torch. Both sides start from a cold cache and are timed on the device, by CUPTI.
+"""
+
+import statistics
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+import kerndyno as kd
+
+N = 2**28
+RUNS = 15
+
+
+def peer_time_s(gpu, work):
+    """The median span of the device work of one call."""
+    work()
+    with profile(activities=[ProfilerActivity.CUDA]) as recorded:
+        for _ in range(RUNS):
+            gpu.evict()
+            work()
+            torch.cuda.synchronize()
+    on_device = [event for event in recorded.events() if event.device_type == torch.autograd.DeviceType.CUDA]
+    runs = []
+    for event in sorted(on_device, key=lambda event: event.time_range.start):
+        if event.name.startswith("kerndyno_evict"):
+            runs.append([])
+        elif runs:
+            runs[-1].append(event.time_range)
+    assert len(runs) == RUNS
+    return statistics.median(max(r.end for r in run) - run[0].start for run in runs) / 1e6
+
+
+def main():
+    gpu = kd.device("cuda")
+    problems = [problem.with_axes(n=[N]) for problem in kd.load_problems(["scan", "copy"])]
+    winners = kd.tune(problems, gpu, store=False).best
+    print(f"{gpu.model}, 2^28 elements, GB/s read plus written")
+    for best in winners:
+        dtype = getattr(torch, best.case["dtype"])
+        x = torch.randint(-1, 2, (N,), device="cuda", dtype=dtype)
+        y = torch.empty_like(x)
+        if best.problem == "scan":
+            peer, peer_s = "CUB", peer_time_s(gpu, lambda x=x, y=y: torch.cumsum(x, 0, dtype=x.dtype, out=y))
+        else:
+            x.uniform_(0, 100)
+            peer, peer_s = "driver", peer_time_s(gpu, lambda x=x, y=y: y.copy_(x))
+        print(
+            f"{best.problem:<5}{best.case['dtype']:<9}kerndyno {best.gb_per_s:,.0f}  {peer} {2 * x.nbytes / peer_s / 1e9:,.0f}"
+            f"  ratio {peer_s / best.median_s:.3f}  {best.config}"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,193 @@
+"""Both compilers, which need no device."""
+
+import numpy as np
+import pytest
+from kit import ROOT
+
+import kerndyno as kd
+from kerndyno.backends import cache
+from kerndyno.backends.cpu.compiler import SystemCompiler
+from kerndyno.backends.includes import make_unit, own_unit
+from kerndyno.backends.protocol import Call, Slot, Variant
+from kerndyno.backends.signatures import require_fit
+from kerndyno.spec.errors import ArgumentMismatch, InvalidLaunch
+from kerndyno.spec.source import read_source
+
+
+def compiler_for(language):
+    if language != "cuda":
+        return SystemCompiler()
+    pytest.importorskip("cuda.bindings", reason="the cuda extra is not installed")
+    from kerndyno.backends.cuda.compiler import Nvrtc
+
+    return Nvrtc("sm_90a")
+
+
+def build(language, text, folder, constants=None, entry="k", slots=None, options=()):
+    text = text.replace("KERNEL", "__global__ void" if language == "cuda" else "void")
+    unit = make_unit("mine.src", text, language, folder, options=options)
+    binary = cache.compile_cached(compiler_for(language), Variant(unit, constants or {}, (Call(entry, slots),)))
+    if language == "cuda" and slots is not None:
+        from kerndyno.backends.cuda.compiler import parameters
+
+        require_fit(Call(entry, slots), parameters(binary.calls[0]))
+    return binary
+
+
+languages = pytest.mark.parametrize("language", ["c", "cpp", "cuda"])
+
+
+@languages
+def test_errors_are_at_the_users_line(language, tmp_path):
+    text = "// one\n#include <stdint.h>\n\nKERNEL k(void) {\n  undeclared = A + B;\n}\n"
+    with pytest.raises(kd.CompileError, match=r"mine\.src[:(]5\b.*undeclared") as raised:
+        build(language, text, tmp_path, {"A": 1, "B": 2})
+    assert "kerndyno" not in str(raised.value)
+
+
+@languages
+def test_short_names_break_no_system_header_and_reach_the_users(language, tmp_path):
+    (tmp_path / "mine.h").write_text("#if T != 3 || N != 4\n#error not seen\n#endif\n")
+    system = {"c": "stdlib.h", "cpp": "vector", "cuda": "cuda_fp16.h"}[language]
+    text = f"""/* A comment
+    #include "nothing.h" */
+    #define _GNU_SOURCE 1
+    #ifndef NOTHING  // guarded
+    #include <{system}>
+    #endif
+    #include <math.h>
+    #include "mine.h"
+    KERNEL k(int* out) {{ *out = T * N * value * size; }}"""
+    assert build(language, text, tmp_path, {"T": 3, "N": 4, "value": 5, "size": 6}).code
+
+
+@languages
+def test_a_source_that_overrides_a_parameter_is_told_so(language, tmp_path):
+    with pytest.raises(kd.CompileError, match="defines BLOCK itself"):
+        build(language, "#define BLOCK 8\n#include <math.h>\nKERNEL k(void) {}", tmp_path, {"BLOCK": 4})
+    guarded = "#ifndef BLOCK\n#define BLOCK 8\n#endif\n#if BLOCK != 4\n#error\n#endif\nKERNEL k(void) {}"
+    assert build(language, guarded, tmp_path, {"BLOCK": 4}).code
+
+
+@languages
+def test_a_missing_entry_is_named(language, tmp_path):
+    with pytest.raises(kd.CompileError, match=r"no single .*function other.*entry="):
+        build(language, "KERNEL k(void) {}", tmp_path, entry="other")
+
+
+@languages
+@pytest.mark.parametrize("value", ["1\n#error injected", "1 /*", "1 \\", float("nan"), None])
+def test_a_constant_cannot_spill_over_its_line(language, value, tmp_path):
+    with pytest.raises(kd.Error, match="cannot be a macro"):
+        build(language, "KERNEL k(void) {}", tmp_path, {"V": value})
+
+
+@languages
+@pytest.mark.parametrize(
+    ("parameter", "dtype", "fits"),
+    [
+        ("const real* __restrict__ x", "float64", True),
+        ("const real* __restrict__ x", "float32", False),
+        ("int* x", "int64", False),
+        ("long long* x", "int64", True),
+        ("unsigned* x", "float32", True),
+        ("void* x", "float32", True),
+        ("float (*x)[4]", "float32", True),
+        ("struct Opaque* x", "float32", True),
+        ("float* x", "complex64", True),
+        ("long x", "float32", False),
+    ],
+)
+def test_buffers_must_fit_their_parameters(language, parameter, dtype, fits, tmp_path):
+    text, slots = (
+        f"typedef double real; struct Opaque;\nKERNEL k({parameter}) {{}}",
+        (Slot("x", np.dtype(dtype), True),),
+    )
+    if fits:
+        assert build(language, text, tmp_path, slots=slots).code
+    else:
+        with pytest.raises(ArgumentMismatch, match=rf"x \({dtype} buffer\)"):
+            build(language, text, tmp_path, slots=slots)
+
+
+@pytest.mark.parametrize("language", ["cpp", "cuda"])
+def test_a_record_must_have_the_size_of_its_struct(language, tmp_path):
+    text = "struct Pair { float a, b; };\nKERNEL k(Pair p) {}"
+    assert build(language, text, tmp_path, slots=(Slot("p", np.dtype("f4,f4"), False),)).code
+    with pytest.raises(ArgumentMismatch):
+        build(language, text, tmp_path, slots=(Slot("p", np.dtype("f4,f8"), False),))
+
+
+def test_a_template_in_a_namespace_with_half_and_a_header_beside_it(tmp_path):
+    (tmp_path / "ops.cuh").write_text("#pragma once\ntemplate <class V> __device__ V plus(V a, V b) { return a + b; }")
+    text = """#include <cuda_runtime.h>
+    #include <cuda_fp16.h>
+    #include <cstdint>
+    #include <cstdio>
+    #include <cfloat>
+    #include <cuda/std/type_traits>
+    #include "ops.cuh"
+    namespace a::b { template <class V, int COUNT> KERNEL add(V* x, std::int64_t n) {
+      asm volatile("wgmma.fence.sync.aligned;");
+      for (uint32_t i = 0; i < COUNT; i++) x[i] = plus(x[i], V(FLT_EPSILON));
+    } }"""
+    slots = (Slot("x", np.dtype("float16"), True), Slot("n", np.dtype("int64"), False))
+    assert "add" in build("cuda", text, tmp_path, entry="a::b::add<half, 2>", slots=slots).calls[0]["symbol"]
+
+
+def test_too_much_static_shared_memory_is_invalid(tmp_path):
+    with pytest.raises(InvalidLaunch, match="400000 bytes of static shared memory"):
+        build("cuda", "KERNEL k(int* x) { __shared__ int s[100000]; s[*x] = 1; *x = s[x[1]]; }", tmp_path)
+
+
+@languages
+@pytest.mark.parametrize("route", ['#include "outer.h"', "#include <outer.h>", '#define H "outer.h"\n#include H'])
+def test_an_edit_to_a_nested_header_is_compiled(language, route, tmp_path):
+    (tmp_path / "inc" / "deep").mkdir(parents=True)
+    (tmp_path / "inc" / "outer.h").write_text('#include "deep/inner.h"\n')
+    codes = []
+    for value in (1, 2, 1):
+        (tmp_path / "inc" / "deep" / "inner.h").write_text(f"#define VALUE {value}\n")
+        codes.append(
+            build(language, f"{route}\nKERNEL k(int* x) {{ *x = VALUE; }}", tmp_path, options=["-I", "inc"]).code
+        )
+    assert codes[0] == codes[2] != codes[1]
+
+
+def test_a_damaged_binary_is_built_again_and_old_ones_are_trimmed(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNDYNO_CACHE_DIR", str(tmp_path))
+    good = build("c", "KERNEL k(void) {}", tmp_path)
+    (path,) = (tmp_path / "binaries").iterdir()
+    whole = path.read_bytes()
+    for damaged in (b"", whole[: len(whole) // 2], whole[:-1] + b"\x01"):
+        path.write_bytes(damaged)
+        assert build("c", "KERNEL k(void) {}", tmp_path) == good
+        assert path.read_bytes() == whole
+    cache.trim(len(whole))
+    assert path.exists()
+    cache.trim(len(whole) - 1)
+    assert not path.exists()
+
+
+def every_cuda_variant():
+    """Each .cu file of the project, with the default config for each type of the problems that use it."""
+    from kerndyno.tuning.case_data import CaseData
+    from kerndyno.tuning.plans import Planner
+
+    files = [*ROOT.glob("examples/**/problem.py"), *ROOT.glob("benchmarks/problems/*.py")]
+    for problem in [*kd.load_problems(), *(problem for file in files for problem in kd.load_problems(file))]:
+        for made in (made for made in problem.kernels if made.language == "cuda"):
+            for case in {case.get("dtype"): case for case in reversed(problem.cases)}.values():
+                data, planner = CaseData(problem, case, kd.device("cpu")._info, 0), Planner(made)
+                yield made.path, planner.plan(data, planner.space(data, made.default).first()).variant
+    for path in (ROOT / "src/kerndyno/backends/cuda/support.cu", ROOT / "benchmarks/problems/spin.cu"):
+        yield path, Variant(own_unit(path, "cuda"), {}, ())
+
+
+def test_every_cuda_file_compiles():
+    compiler, compiled = compiler_for("cuda"), set()
+    for path, variant in every_cuda_variant():
+        assert cache.compile_cached(compiler, variant).code
+        compiled.add(read_source(path))
+    present = [path for folder in ("src", "examples", "benchmarks") for path in (ROOT / folder).rglob("*.cu")]
+    assert [path for path in present if read_source(path) not in compiled] == []

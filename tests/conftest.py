@@ -1,0 +1,36 @@
+import pytest
+
+import kerndyno as kd
+
+
+@pytest.fixture(scope="session")
+def binaries(tmp_path_factory):
+    return tmp_path_factory.mktemp("binaries")
+
+
+@pytest.fixture(autouse=True)
+def cache_dir(tmp_path_factory, binaries, monkeypatch):
+    """Each test has a store of its own, and all share the compiled binaries."""
+    folder = tmp_path_factory.mktemp("cache")
+    (folder / "binaries").symlink_to(binaries)
+    monkeypatch.setenv("KERNDYNO_CACHE_DIR", str(folder))
+    return folder
+
+
+def require(name):
+    try:
+        return kd.device(name)
+    except kd.Error as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """The name of each kind of device in turn."""
+    require(request.param)
+    return request.param
+
+
+@pytest.fixture(params=[pytest.param("cuda", marks=pytest.mark.gpu)])
+def gpu(request):
+    return require(request.param)
