@@ -47,10 +47,8 @@ def main():
         else:
             x.uniform_(0, 100)
             peer, peer_s = "driver", peer_time_s(gpu, lambda x=x, y=y: y.copy_(x))
-        print(
-            f"{best.problem:<5}{best.case['dtype']:<9}kerndyno {best.gb_per_s:,.0f}  {peer} {2 * x.nbytes / peer_s / 1e9:,.0f}"
-            f"  ratio {peer_s / best.median_s:.3f}  {best.config}"
-        )
+        rates = f"kerndyno {best.gb_per_s:,.0f}  {peer} {2 * x.nbytes / peer_s / 1e9:,.0f}"
+        print(f"{best.problem:<5}{best.case['dtype']:<9}{rates}  ratio {peer_s / best.median_s:.3f}  {best.config}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Both compilers, which need no device."""
 
+import platform
+
 import numpy as np
 import pytest
 from kit import ROOT
@@ -191,3 +193,31 @@ def test_every_cuda_file_compiles():
         compiled.add(read_source(path))
     present = [path for folder in ("src", "examples", "benchmarks") for path in (ROOT / folder).rglob("*.cu")]
     assert [path for path in present if read_source(path) not in compiled] == []
+
+
+def test_what_kernels_want_from_the_hosts_headers_is_there(tmp_path):
+    text = """#include <assert.h>
+    #include <limits.h>
+    #include <math.h>
+    #include <stdio.h>
+    KERNEL k(float* x) { assert(*x < INFINITY); *x = fmaxf(NAN, M_PI + INT_MAX); printf("%f", sqrtf(*x)); }"""
+    assert build("cuda", text, tmp_path).code
+
+
+@pytest.mark.parametrize(("language", "header"), [("c", "immintrin.h"), ("cpp", "vector")])
+def test_heavy_headers_are_precompiled_and_change_nothing(language, header, tmp_path, cache_dir):
+    if header == "immintrin.h" and platform.machine() != "x86_64":
+        pytest.skip("needs x86")
+    unit = make_unit(
+        "k",
+        f"#include <{header}>\nvoid k(int* x) {{ *x = T; }}",
+        language,
+        tmp_path,
+        options=["-Winvalid-pch", "-Werror=invalid-pch"],
+    )
+    compiler = SystemCompiler()
+    codes = [compiler.compile(Variant(unit, {"T": value}, (Call("k"),))).code for value in (1, 2, 1)]
+    assert codes[0] == codes[2] != codes[1]
+    assert list(cache_dir.glob("tmp/*/*.gch")) or "clang" in compiler.name.lower()
+    del compiler
+    assert not list(cache_dir.glob("tmp/*"))

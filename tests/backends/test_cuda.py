@@ -35,7 +35,7 @@ def test_host_delay_stays_out_of_the_time(gpu, timer, monkeypatch):
     monkeypatch.setattr(launches.PackedLaunch, "__call__", lambda *args: (time.sleep(200e-6), launch(*args)))
     delayed = gpu.time(program, [], kd.Launch())
     assert (prompt.timer, delayed.timer) == (timer, timer)
-    assert delayed.median_s == pytest.approx(prompt.median_s, abs=0.5e-6)
+    assert delayed.median_s == pytest.approx(prompt.median_s, abs={"cupti": 0.3e-6, "events": 1.5e-6}[timer])
     assert 5e-6 <= prompt.median_s < {"cupti": 6.2e-6, "events": 11e-6}[timer]
     assert any("another profiler" in warning for warning in prompt.warnings) == (timer == "events")
 

@@ -3,6 +3,8 @@
 import contextlib
 import json
 import os
+import shutil
+import time
 import uuid
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from kerndyno.backends.protocol import Binary, Compiler, Variant
 from kerndyno.spec.errors import Error
 
 LIMIT_BYTES = 2**30
+_ABANDONED_S = 30 * 86400
 _LAYOUT = 1  # part of every key, so raising it retires all older entries
 
 
@@ -43,8 +46,11 @@ def compile_cached(compiler: Compiler, variant: Variant) -> Binary:
 
 
 def trim(limit_bytes: int = LIMIT_BYTES) -> None:
-    """Remove the binaries that were used longest ago, down to the limit."""
+    """Remove the binaries that were used longest ago, down to the limit, and what killed runs left behind."""
     with contextlib.suppress(OSError):  # another process is trimming
+        for left in cache_folder("tmp").iterdir():
+            if time.time() - left.stat().st_mtime > _ABANDONED_S:
+                shutil.rmtree(left) if left.is_dir() else left.unlink()
         entries = [(entry.stat(), entry.path) for entry in os.scandir(cache_folder("binaries"))]
         for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
             limit_bytes -= status.st_size

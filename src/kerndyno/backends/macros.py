@@ -2,13 +2,13 @@
 
 import math
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from kerndyno.backends.includes import locate
-from kerndyno.backends.protocol import Unit, Variant
+from kerndyno.backends.protocol import Variant
 from kerndyno.spec.dtypes import DType
 from kerndyno.spec.errors import CompileError, Error
 from kerndyno.spec.values import require_identifier
@@ -32,8 +32,8 @@ def with_constants(variant: Variant, spell: Spelling) -> str:
             definitions.append(f"typedef {spelling} {name};" if name == "elem_t" else f"#define {name} {spelling}")
         else:
             definitions.append(f"#define {name} {_literal(name, value)}")
-    cut = _end_of_system_includes(unit, variant.constants)
-    head, body = unit.text[:cut], unit.text[cut:]
+    head = system_includes(variant)
+    body = unit.text[len(head) :]
     parts = [line_marker(1, unit.name), head, *dict.fromkeys(needs), *definitions]
     # The blank line absorbs a backslash at the very end of the source.
     return "\n".join([*parts, line_marker(head.count("\n") + 1, unit.name), body, "", ""])
@@ -72,8 +72,9 @@ def _literal(name: str, value: Any) -> str:
     raise Error(f"The constant {name} = {value!r} cannot be a macro. Use a finite number, a type or one line of text.")
 
 
-def _end_of_system_includes(unit: Unit, constants: Collection[str]) -> int:
-    """Where the opening run of system includes ends. It may hold defines and conditions that use no constant."""
+def system_includes(variant: Variant) -> str:
+    """The source's opening run of system includes. It may hold defines and conditions that use no constant."""
+    unit, constants = variant.unit, variant.constants
     end = position = depth = 0
     included = False
     while blank := _BLANK.match(unit.text, position):
@@ -92,4 +93,4 @@ def _end_of_system_includes(unit: Unit, constants: Collection[str]) -> int:
         position = directive.end()
         if depth == 0 and included:
             end, included = position, False
-    return end
+    return unit.text[:end]

@@ -48,7 +48,8 @@ def measure(
     last, samples_s = session.batches[-1], session.samples_s
     busy_s = [busy for batch in session.batches for busy in batch.busy_s or ()]
     wall_s = first_wall_s
-    if reason not in ("pruned", "early_stop") and (wall_s is None or wall_s < 5 * _BRIEF_S):
+    # A first run may have paid for loading. If it took no longer than the others, it will do.
+    if reason not in ("pruned", "early_stop") and (wall_s is None or wall_s > 1.2 * median(samples_s)):
         wall_s = median([sampler.wall() for _ in range(3 if session.cost_s < _BRIEF_S else 1)])
     return Measurement(
         samples_s=samples_s,
@@ -87,9 +88,10 @@ class _Session:
         """Until two batches in a row are no faster than the best before them, within a third of the time cap."""
         best_s, level_batches = self._first_s or math.inf, 0
         while level_batches < 2 and not self.hopeless:
-            if self._elapsed_s() + (self._least_s if self._runs else 0) > self._bounds.max_s / 3:
+            left_s = self._bounds.max_s / 3 - self._elapsed_s()
+            if self._runs and self._least_s > left_s:
                 return
-            level_s = median(self._take(self._fitting(5, _BRIEF_S)).spans_s)
+            level_s = median(self._take(self._fitting(5 if self._is_brief else 1, left_s)).spans_s)
             level_batches = level_batches + 1 if level_s > 0.99 * best_s else 0
             best_s = min(best_s, level_s)
 
@@ -105,7 +107,7 @@ class _Session:
         if timing.runs is not None:
             self.take_exactly(timing.runs)
             return "pruned" if self.hopeless else "runs"
-        wanted = 6 if self.cost_s > _BRIEF_S / 2 else 20
+        wanted = 20 if self._is_brief else 6
         while not self.hopeless:
             samples_s, left_s = self.samples_s, self._bounds.max_s - self._elapsed_s()
             if len(samples_s) >= wanted or left_s <= 0:
@@ -124,6 +126,10 @@ class _Session:
     @property
     def _looks_slow(self) -> bool:
         return self._bounds.prune_s is not None and self._least_s > self._bounds.prune_s
+
+    @property
+    def _is_brief(self) -> bool:
+        return self._least_s < _BRIEF_S / 4
 
     def _elapsed_s(self) -> float:
         return self._clock() - self._start

@@ -16,9 +16,9 @@ from kerndyno.tuning.station import digest
 _MOST_FINALISTS = 12
 # How far behind the leader a finalist may be. On a shared CPU, identical code can differ by nearly a factor of two.
 _HOST_MARGIN, _DEVICE_MARGIN = 2.0, 1.1
-_FINALS_MAX_S = 0.5
+_HOST_MAX_S, _DEVICE_MAX_S = 0.5, 0.25
 _ROUND_S, _MOST_RUNS_PER_ROUND = 2e-3, 15
-_LEAST_ROUNDS, _MOST_ROUNDS = 5, 40
+_LEAST_ROUNDS, _MOST_ROUNDS = 6, 40
 
 # Fresh inputs for the case, and a function that plans a config anew for them (None where `where` forbids it).
 Fresh = Callable[[], tuple[CaseData, Callable[[Plan], Plan | None]]]
@@ -69,6 +69,7 @@ def _least_s(candidate: Candidate) -> float:
 def _rounds(field: Field, line_up: Sequence[Candidate]) -> tuple[dict[Candidate, Measurement], float | None] | None:
     """Each finalist's pooled rounds, and the noise of identical code. None if a finalist failed."""
     timing, start = field.station.timing, time.perf_counter()
+    timing = replace(timing, max_s=timing.max_s or (_HOST_MAX_S if field.station.device.is_host else _DEVICE_MAX_S))
     if timing.runs is not None and len(line_up) == 1 and line_up[0].outcome.measurement:
         return {line_up[0]: line_up[0].outcome.measurement}, None
     binaries = {candidate: field.station.pool.build(candidate.plan) for candidate in line_up}
@@ -123,7 +124,7 @@ def _stop_reason(timing: Timing, racing: Sequence[Sequence[Measurement]], elapse
     if done >= _LEAST_ROUNDS and tight and (_noise(racing) or 0.0) <= 2 * timing.precision:
         return "converged"
     slow = min(rounds[0].time_s for rounds in racing) > 0.1
-    if done >= (3 if slow else _LEAST_ROUNDS) and elapsed_s > (timing.max_s or _FINALS_MAX_S):
+    if done >= (3 if slow else _LEAST_ROUNDS) and elapsed_s > (timing.max_s or 0):
         return "time_cap"
     return "sample_cap" if done >= _MOST_ROUNDS else None
 

@@ -62,7 +62,8 @@ def _figures(field: Field, measurement: Measurement) -> dict[str, Any]:
         figures |= {"gb_per_s": data.bytes / time_s / 1e9, "bandwidth_share": share}
         if share > 1 and min(data.footprint_bytes, data.bytes) <= 2 * field.station.device.cache_bytes:
             figures["served_from_cache"] = True
-            warnings.append("Served from cache: this is faster than the memory. Use a larger case to measure that.")
+            how = " (a cold cache still takes in the writes)" if measurement.cache == "cold" else ""
+            warnings.append(f"Served from cache{how}: this beats the memory. To measure that, use a larger case.")
         elif share > _IMPLAUSIBLE_SHARE:
             warnings.append("This is far faster than the memory, and too large for the cache. Check `bytes`.")
     return figures

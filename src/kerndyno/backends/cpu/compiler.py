@@ -18,8 +18,9 @@ import xxhash
 
 from kerndyno.backends.cache import cache_folder
 from kerndyno.backends.cpu import calls
+from kerndyno.backends.cpu.precompiled import PrecompiledHeaders
 from kerndyno.backends.macros import refuse_redefinition, with_constants
-from kerndyno.backends.protocol import Binary, Unavailable, Variant
+from kerndyno.backends.protocol import Binary, Unavailable, Unit, Variant
 from kerndyno.spec.dtypes import PACKED, DType
 from kerndyno.spec.errors import CompileError, Unsupported
 
@@ -97,7 +98,8 @@ def _run(command: list[str], text: str, folder: Path | None) -> subprocess.Compl
             encoding="utf-8",
             errors="surrogateescape",
             cwd=folder,
-            env={**os.environ, "LC_ALL": "C"},
+            # Huge pages for the compiler's heap save it a sixth of its time on small sources.
+            env={"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", **os.environ, "LC_ALL": "C"},
             timeout=TIMEOUT_S,
             # Ctrl-C must not reach the compiler: its death would pass for a compile error of the config.
             start_new_session=True,
@@ -106,7 +108,21 @@ def _run(command: list[str], text: str, folder: Path | None) -> subprocess.Compl
         raise CompileError(f"error: the compiler did not finish within {TIMEOUT_S} s") from None
 
 
+def _command(unit: Unit) -> list[str]:
+    flags = ["-fPIC", "-fvisibility=hidden", "-pipe", "-fdiagnostics-color=never"]
+    return [*toolchain(unit.language).command, *flags, *(f"-I{directory}" for directory in unit.include_dirs)]
+
+
+def _precompile(unit: Unit, header: Path) -> bool:
+    kind = "c++-header" if unit.language == "cpp" else "c-header"
+    command = [*_command(unit), "-c", "-x", kind, str(header), "-x", "none", "-o", f"{header}.gch", *unit.options]
+    return _run(command, "", unit.folder).returncode == 0
+
+
 class SystemCompiler:
+    def __init__(self) -> None:
+        self._headers = PrecompiledHeaders(_precompile)
+
     @property
     def name(self) -> str:
         tools = toolchain("c")
@@ -135,10 +151,10 @@ class SystemCompiler:
         unit = variant.unit
         with tempfile.TemporaryDirectory(dir=cache_folder("tmp")) as folder:
             library = Path(folder) / "kernel.so"
-            command = [*toolchain(unit.language).command, "-", "-x", "none", "-o", str(library)]
-            command += ["-shared", "-fPIC", "-fvisibility=hidden", "-pipe", "-fdiagnostics-color=never"]
+            command = [*_command(unit), "-", "-x", "none", "-o", str(library), "-shared", *unit.options, "-lm"]
             command += ["-Wl,--no-undefined"] if sys.platform == "linux" else []
-            command += [*(f"-I{directory}" for directory in unit.include_dirs), *unit.options, "-lm"]
+            if "__clang__" not in toolchain(unit.language).macros:
+                command += ["-fno-use-linker-plugin", *self._headers.flags(variant)]
             done = _run(command, self.translate(variant), unit.folder)
             log = done.stderr.encode(errors="surrogateescape").decode(errors="replace")
             return library.read_bytes() if done.returncode == 0 and library.exists() else None, log

@@ -86,7 +86,7 @@ class Cpu:
         source, target = self._filled(nbytes), self.allocate(nbytes)
         words = native.address(target), native.address(source), nbytes
         # On a busy machine, one thread can be quicker than all.
-        copies = builtin("parallel_copy", *words, self.info.limits["threads"]), builtin("copy", *words)
+        copies = builtin("parallel_copy", *words), builtin("copy", *words)
         return 2 * nbytes / min(float(Script([], [copy]).time(5).min()) for copy in copies)
 
     def _eviction(self) -> Operation:

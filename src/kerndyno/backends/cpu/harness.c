@@ -40,11 +40,22 @@ EXPORT int same(const void* a, const void* b, size_t bytes) { return memcmp(a, b
 ALL_CLOSE(close_float32, float)
 ALL_CLOSE(close_float64, double)
 
-// args: target, source, bytes, threads.
+// args: target, source, bytes; all multiples of 16. Its stores go around the cache, which memcpy's may not.
 EXPORT void parallel_copy(void** args) {
-  const size_t parts = (size_t)args[3], share = (size_t)args[2] / parts;
+  typedef long long Bits __attribute__((vector_size(16)));
+  Bits* target = args[0];
+  const Bits* source = args[1];
+  const size_t count = (size_t)args[2] / sizeof(Bits);
 #pragma omp parallel for schedule(static)
-  for (size_t i = 0; i < parts; i++) memcpy((char*)args[0] + i * share, (char*)args[1] + i * share, share);
+  for (size_t i = 0; i < count; i++) {
+#if defined(__clang__)
+    __builtin_nontemporal_store(source[i], target + i);
+#elif defined(__SSE2__)
+    __builtin_ia32_movntdq(target + i, source[i]);
+#else
+    target[i] = source[i];
+#endif
+  }
 }
 
 // Every thread reads its share of a large buffer, which leaves the caches full of clean lines from it.

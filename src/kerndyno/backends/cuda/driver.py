@@ -54,7 +54,9 @@ def _describe(index: int, driver: str) -> DeviceInfo:
     device = checked(cu.cuDeviceGet(index))
 
     def attribute(name: str) -> int:
-        return int(checked(cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device)))
+        return int(
+            checked(cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device))
+        )
 
     capability = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
     since = {"float16": 53, "bfloat16": 80, "fp8": 89, "float64": 13, "matrix": 70, "cooperative": 60, "cluster": 90}

@@ -13,10 +13,10 @@ _STDINT = "#include <cuda/std/cstdint>\nnamespace std {" + "".join(f"using cuda:
 _STDDEF = "namespace std { using ::size_t; using ::ptrdiff_t; }\n"
 _MATH = """
 #ifndef INFINITY
-#define INFINITY __builtin_huge_valf()
+#define INFINITY __int_as_float(0x7f800000)
 #endif
 #ifndef NAN
-#define NAN __builtin_nanf("")
+#define NAN __int_as_float(0x7fc00000)
 #endif
 #ifndef M_PI
 #define M_PI 3.14159265358979323846

@@ -44,9 +44,9 @@ scan = kd.Problem(
         ),
         kd.Kernel(
             "scan.cu",
-            params={"BLOCK": [128, 256, 512], "HELD": [1, 2, 4, 8, 16, 20], "STAGED": [0, 8, 16, 24], "LOOK": [1, 4]},
-            where="HELD + STAGED > 0",
-            default={"BLOCK": 256, "HELD": 8, "STAGED": 8, "LOOK": 2},
+            params={"BLOCK": [128, 256, 512], "HELD": [1, 2, 4, 8, 16, 20], "STAGED": [0, 8, 16]},
+            where="STAGED == 0 or HELD >= 8",
+            default={"BLOCK": 256, "HELD": 16, "STAGED": 0},
             scratch=_scratch,
             launch=_launch,
         ),

@@ -3,8 +3,7 @@
 // on blocks starting in the order of their index.
 //
 // A block moves no data while it looks back, so the speed depends on how much each multiprocessor can hold meanwhile.
-// A thread holds HELD 16-byte vectors in registers and STAGED more in shared memory. Each lane of the first warp
-// looks at LOOK tiles at once.
+// A thread holds HELD 16-byte vectors in registers and STAGED more in shared memory.
 typedef unsigned long long u64;
 
 constexpr int LANES = 16 / sizeof(elem_t), VECTORS = HELD + STAGED, WARPS = BLOCK / 32, WORDS = sizeof(elem_t) / 4;
@@ -33,28 +32,19 @@ __device__ elem_t warp_sum(elem_t value) {
   return value;
 }
 
-// The sum of all the tiles before this one.
+// The sum of all the tiles before this one, 32 at a time.
 __device__ elem_t look_back(const u64* states, int tile, int lane) {
   elem_t sum = 0;
-  for (int nearest = tile - 1 - lane;; nearest -= 32 * LOOK) {
-    elem_t values[LOOK] = {};
-    unsigned flags[LOOK];
-#pragma unroll
-    for (int k = 0; k < LOOK; k++) flags[k] = nearest < 32 * k ? RUNNING_TOTAL : peek(states, nearest - 32 * k, values[k]);
-#pragma unroll
-    for (int k = 0; k < LOOK; k++) {
-      while (true) {
-        const unsigned totals = __ballot_sync(ALL, flags[k] == RUNNING_TOTAL);
-        const unsigned needed = totals ^ (totals - 1);  // the lanes up to the nearest total; all, if there is none
-        if (__ballot_sync(ALL, flags[k] == PENDING) & needed) {
-          if (flags[k] != RUNNING_TOTAL) flags[k] = peek(states, nearest - 32 * k, values[k]);
-          continue;
-        }
-        if (needed >> lane & 1) sum += values[k];
-        if (totals) return warp_sum(sum);
-        break;
-      }
-    }
+  for (int other = tile - 1 - lane;; other -= 32) {
+    elem_t value = 0;
+    unsigned flag = other < 0 ? RUNNING_TOTAL : PENDING, totals, needed;
+    do {
+      if (flag != RUNNING_TOTAL) flag = peek(states, other, value);
+      totals = __ballot_sync(ALL, flag == RUNNING_TOTAL);
+      needed = totals ^ (totals - 1);  // the lanes up to the nearest total; all, if there is none
+    } while (__ballot_sync(ALL, flag == PENDING) & needed);
+    if (needed >> lane & 1) sum += value;
+    if (totals) return warp_sum(sum);
   }
 }
 
@@ -70,10 +60,9 @@ template <bool WHOLE> __device__ void stage(Vector* to, const elem_t* x, int at,
   if (WHOLE) {
     const unsigned shared = __cvta_generic_to_shared(to);
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared), "l"(x + at) : "memory");
-    return;
-  }
+  } else
 #endif
-  *to = load<WHOLE>(x, at, count);
+    *to = load<WHOLE>(x, at, count);
 }
 
 // `x` and `y` start at the tile, which has `count` values. A warp takes one run of it, 32 vectors at a time.
@@ -84,7 +73,7 @@ __device__ __forceinline__ void scan_tile(const elem_t* __restrict__ x, elem_t* 
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, tile = blockIdx.x;
   const int first = (warp * 32 * VECTORS + lane) * LANES;
 
-  Vector held[HELD ? HELD : 1];
+  Vector held[HELD];
 #pragma unroll
   for (int k = 0; k < VECTORS; k++) {
     if (k < HELD) held[k] = load<WHOLE>(x, first + 32 * LANES * k, count);

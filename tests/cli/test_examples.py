@@ -1,0 +1,21 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from kit import ROOT, cli
+
+
+@pytest.mark.parametrize(("name", "cases"), [("saxpy", 4), ("reduce", 1)])
+def test_a_problem_example_tunes(device, name, cases):
+    done = cli("tune", ROOT / "examples" / name / "problem.py", "--device", device, "--json", "-")
+    assert done.returncode == 0, done.stderr
+    results = json.loads(done.stdout)
+    assert {trial["status"] for trial in results["trials"]} <= {"ok", "pruned", "unsupported"}
+    assert len({str(trial["case"]) for trial in results["trials"]}) == cases
+    assert all(best["checked"] for best in results["best"])
+
+
+def test_the_runner_example(device):
+    done = subprocess.run([sys.executable, ROOT / "examples/runner/square.py", device], capture_output=True, text=True)
+    assert done.stdout.startswith("[0. 1. 4. 9.]"), done.stderr
