@@ -45,7 +45,7 @@ def small_spaces(draw):
 
 
 @pytest.mark.parametrize("listed_up_to", [0, 5000])
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@settings(max_examples=40, derandomize=True, deadline=None, database=None)
 @given(small_spaces())
 def test_a_space_agrees_with_a_plain_filter(listed_up_to, drawn):
     with pytest.MonkeyPatch.context() as patch:

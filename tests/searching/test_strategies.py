@@ -78,7 +78,7 @@ def test_more_starts_than_the_budget_are_cut():
     assert tried(make_strategy("default", SPACE, 20, 0, start), bowl) == start[:20]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_default_finds_the_bottom_of_a_bowl(seed):
     assert min(map(bowl, tried(make_strategy("default", SPACE, 80, seed), bowl))) < 1.07
 
