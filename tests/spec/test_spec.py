@@ -97,3 +97,11 @@ def with_args(**changed):
 def test_mistakes_are_named(mistake, words):
     with pytest.raises(kd.Error, match=words):
         mistake()
+
+
+def test_a_long_and_prunes_term_by_term_and_keeps_its_guards():
+    params = {name: range(100) for name in "ABCDEF"}
+    where = "B != 0 and A % B == 0 and A == 74 and C == D == 51 and (E == 37 and F > 97)"
+    assert kd.search(lambda config: config["B"] + config["F"], params, where) == dict(
+        zip("ABCDEF", (74, 1, 51, 51, 37, 98), strict=True)
+    )

@@ -273,3 +273,13 @@ def test_a_table_holds_through_noise_and_harmless_edits(recheck):
 def test_a_stale_table_is_caught(recheck, kernels, cost, reason):
     check = recheck(kernels, cost)
     assert check.stale and reason in check.summary()
+
+
+@pytest.mark.parametrize("capacity", [2**10, 2**13, 3 * 2**14, 50_000])
+def test_no_size_past_a_cliff_gets_the_config_that_fell_off_it(model_tuner, capacity):
+    def cost(kernel, n):
+        return 1.07 if kernel == "bulk" else 1 if n <= capacity else 2.2
+
+    table = make(model_tuner(TWO, WIDE, cost))
+    assert 0.9 * capacity < group_of(table).tree.bounds[0] <= capacity + 1
+    assert table.lookup(n=capacity + 1).kernel == "bulk"

@@ -53,6 +53,12 @@ class Expression:
         self.names = frozenset(node.id for node in nodes if isinstance(node, ast.Name) and node not in called)
         self._evaluator = simpleeval.EvalWithCompoundTypes(_OPERATORS, dict(FUNCTIONS))
 
+    def terms(self) -> list["Expression"]:
+        """The operands of a top-level `and`, or else the expression itself."""
+        if not (isinstance(self.tree, ast.BoolOp) and isinstance(self.tree.op, ast.And)):
+            return [self]
+        return [term for value in self.tree.values for term in Expression(ast.unparse(value), self.role).terms()]
+
     def require(self, known: Collection[str]) -> None:
         for name in sorted(self.names):
             if name not in known:

@@ -71,4 +71,5 @@ def bind_rules(
 
         return Rule(frozenset(used.intersection(params)), allows)
 
-    return [bind(condition) for condition in where]
+    # Term by term, so that each is tested as soon as its own names are bound.
+    return [bind(part) for whole in where for part in (whole.terms() if isinstance(whole, Expression) else [whole])]

@@ -4,11 +4,12 @@ import math
 from dataclasses import dataclass
 from itertools import pairwise
 
-from kerndyno.results.tables.fitting import FAILED, Cut, Fit, Losses, regions
+from kerndyno.results.tables.fitting import Cut, Fit, Losses, regions
 from kerndyno.results.tables.model import Point
 from kerndyno.results.tables.sizes import distance, log_size, partway, round_between, roundest
 
-_NARROW = 1.1
+_NARROW, _NARROW_AT_A_STEP = 1.1, 1.01
+_LARGE_LEAD = 0.1
 _BOUND_SLACK = 1.02
 
 
@@ -23,9 +24,16 @@ class Crossover:
     points: tuple[Point, Point]
     leads: tuple[float, float]
 
+    @property
+    def _is_step(self) -> bool:
+        """Whether the times change across the gap faster than a smooth curve does, as when a tile or a cache fills."""
+        return sum(self.leads) > max(_LARGE_LEAD, 3 * (log_size(self.first) - log_size(self.last)))
+
     def probe(self, steps: Point, tolerance: float) -> Point | None:
         """The next point of the bisection, until the gap is narrow or the choice in it no longer matters."""
-        width = 2 if max(self.leads) <= tolerance else _NARROW
+        width: float = 2 if max(self.leads) <= tolerance else _NARROW
+        if self._is_step and min(self.leads) > _LARGE_LEAD:
+            width = _NARROW_AT_A_STEP
         if self.first - self.last <= steps[self.axis] or self.first <= self.last * width:
             return None
         low, high = (log_size(point[self.axis]) for point in self.points)
@@ -33,14 +41,12 @@ class Crossover:
         return round_between(*self.points, share, steps)
 
     def bound(self, steps: Point) -> int:
-        """The first size of the upper part. A choice that fails across the gap gets none of the gap."""
+        """The first size of the upper part. A step may be anywhere in the gap, so that goes to the safer choice."""
         step = steps[self.axis]
         below, above = (max(lead, 1e-9) for lead in self.leads)
-        if above >= FAILED / 2:
-            return self.last + step
-        if below >= FAILED / 2:
-            return self.first
-        # The leads give the crossing of two smooth curves. A sudden change could be anywhere, so stay off the ends.
+        if self._is_step:
+            return self.last + step if above > below else self.first
+        # The leads give the crossing of two smooth curves. They are noisy, so stay off the ends.
         near = partway(self.last, self.first, min(max(below / (below + above), 0.15), 0.85))
         return roundest(near, _BOUND_SLACK, self.last + step, self.first, step)
 

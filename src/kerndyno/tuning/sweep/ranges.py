@@ -14,7 +14,7 @@ from kerndyno.results.tables.sizes import distance
 from kerndyno.tuning.sweep.points import by_volume, nearby
 from kerndyno.tuning.sweep.survey import Race, Survey, Visits
 
-_ROUNDS = 10
+_ROUNDS = 14
 _CONTENDING = math.log(1.25)
 _LEAF_COST = 0.05  # a tree can fence off any one point, which helps no other size
 

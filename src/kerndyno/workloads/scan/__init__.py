@@ -23,10 +23,13 @@ def _launch(x: Any, BLOCK: int, HELD: int, STAGED: int) -> kd.Launch:
     return kd.Launch.cover(x.nbytes, BLOCK, per_thread, shared_bytes=BLOCK * STAGED * _VECTOR_BYTES)
 
 
+def _direct_bytes(BLOCK: int) -> int:
+    return 32 * BLOCK * _VECTOR_BYTES
+
+
 def _scratch(x: Any, BLOCK: int, HELD: int, STAGED: int) -> dict[str, kd.Scratch]:
     tiles = _launch(x, BLOCK, HELD, STAGED).grid[0]
-    # A single tile looks back at nothing, so it needs no clearing.
-    return {"states": kd.Scratch(tiles * x.itemsize // 4, "uint64", zero=tiles > 1)}
+    return {"states": kd.Scratch(tiles * x.itemsize // 4, "uint64", zero=x.nbytes > _direct_bytes(BLOCK))}
 
 
 scan = kd.Problem(
@@ -47,6 +50,7 @@ scan = kd.Problem(
             params={"BLOCK": [128, 256, 512], "HELD": [1, 2, 4, 8, 16, 20], "STAGED": [0, 8, 16]},
             where="STAGED == 0 or HELD >= 8",
             default={"BLOCK": 256, "HELD": 16, "STAGED": 0},
+            constants=lambda BLOCK: {"DIRECT_BYTES": _direct_bytes(BLOCK)},
             scratch=_scratch,
             launch=_launch,
         ),

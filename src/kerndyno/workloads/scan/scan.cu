@@ -4,9 +4,13 @@
 //
 // A block moves no data while it looks back, so the speed depends on how much each multiprocessor can hold meanwhile.
 // A thread holds HELD 16-byte vectors in registers and STAGED more in shared memory.
+//
+// The tiles' states must be cleared first, which for a short array costs more than the scan. So up to DIRECT_BYTES
+// there are no states: each block adds up everything before its tile by itself.
 typedef unsigned long long u64;
 
 constexpr int LANES = 16 / sizeof(elem_t), VECTORS = HELD + STAGED, WARPS = BLOCK / 32, WORDS = sizeof(elem_t) / 4;
+constexpr int BATCH = HELD < 8 ? 8 : 1;  // loads in flight in a direct sum, where there are registers to spare
 constexpr unsigned ALL = 0xffffffff;
 enum : unsigned { PENDING, TILE_SUM, RUNNING_TOTAL };
 
@@ -65,11 +69,17 @@ template <bool WHOLE> __device__ void stage(Vector* to, const elem_t* x, int at,
     *to = load<WHOLE>(x, at, count);
 }
 
+__device__ elem_t sum_of(const Vector v) {
+  elem_t sum = v.at[0];
+  for (int i = 1; i < LANES; i++) sum += v.at[i];
+  return sum;
+}
+
 // `x` and `y` start at the tile, which has `count` values. A warp takes one run of it, 32 vectors at a time.
 template <bool WHOLE>
 __device__ __forceinline__ void scan_tile(const elem_t* __restrict__ x, elem_t* __restrict__ y, int count, u64* states) {
   extern __shared__ Vector staged[];
-  __shared__ elem_t warp_sums[WARPS], before_tile;
+  __shared__ elem_t warp_sums[WARPS], direct_sums[WARPS], before_tile;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, tile = blockIdx.x;
   const int first = (warp * 32 * VECTORS + lane) * LANES;
 
@@ -79,6 +89,20 @@ __device__ __forceinline__ void scan_tile(const elem_t* __restrict__ x, elem_t* 
     if (k < HELD) held[k] = load<WHOLE>(x, first + 32 * LANES * k, count);
     else stage<WHOLE>(staged + (k - HELD) * BLOCK + threadIdx.x, x, first + 32 * LANES * k, count);
   }
+  if (!states) {
+    const Vector* earlier = (const Vector*)x - tile * BLOCK * VECTORS + threadIdx.x;
+    elem_t direct = 0;
+#pragma unroll 1
+    for (int done = 0; done < tile * VECTORS; done += BATCH) {
+      Vector batch[BATCH];
+#pragma unroll
+      for (int k = 0; k < BATCH; k++) batch[k] = done + k < tile * VECTORS ? earlier[(done + k) * BLOCK] : Vector{};
+#pragma unroll
+      for (int k = 0; k < BATCH; k++) direct += sum_of(batch[k]);
+    }
+    direct = warp_sum(direct);
+    if (lane == 0) direct_sums[warp] = direct;
+  }
 #if __CUDA_ARCH__ >= 800 && STAGED
   asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
@@ -86,18 +110,13 @@ __device__ __forceinline__ void scan_tile(const elem_t* __restrict__ x, elem_t* 
 
   elem_t sum = 0;
 #pragma unroll
-  for (int k = 0; k < VECTORS; k++) {
-    const Vector v = vector(k);
-    elem_t part = v.at[0];
-    for (int i = 1; i < LANES; i++) part += v.at[i];
-    sum += part;
-  }
+  for (int k = 0; k < VECTORS; k++) sum += sum_of(vector(k));
   sum = warp_sum(sum);
   if (lane == 0) warp_sums[warp] = sum;
   __syncthreads();
 
-  elem_t carry = warp_sum(lane < warp ? warp_sums[lane] : 0);
-  if (gridDim.x > 1) {
+  elem_t carry = warp_sum((lane < warp ? warp_sums[lane] : 0) + (!states && lane < WARPS ? direct_sums[lane] : 0));
+  if (states) {
     if (warp == 0) {
       const elem_t tile_sum = warp_sum(lane < WARPS ? warp_sums[lane] : 0);
       if (lane == 0) publish(states, tile, TILE_SUM, tile_sum);
@@ -134,6 +153,7 @@ __device__ __forceinline__ void scan_tile(const elem_t* __restrict__ x, elem_t* 
 __global__ void __launch_bounds__(BLOCK) scan(const elem_t* x, elem_t* y, long long count, u64* states) {
   constexpr int TILE = BLOCK * VECTORS * LANES;
   const long long start = (long long)blockIdx.x * TILE;
+  if (count * sizeof(elem_t) <= DIRECT_BYTES) states = nullptr;
   if (count - start >= TILE) scan_tile<true>(x + start, y + start, TILE, states);
   else scan_tile<false>(x + start, y + start, count - start, states);
 }
