@@ -1,0 +1,43 @@
+"""Each part imports only what docs/development.md allows."""
+
+import ast
+
+from kit import ROOT
+
+import kerndyno as kd
+
+PACKAGE = ROOT / "src" / "kerndyno"
+ALLOWED = {
+    "spec": (),
+    "backends": ("spec",),
+    "measuring": ("spec", "backends.protocol"),
+    "searching": ("spec",),
+    "results": ("spec",),
+    "runner": ("spec", "backends", "measuring"),
+    "tuning": ("spec", "backends", "measuring", "searching", "results"),
+    "workloads": (),
+    "cli": (),
+}
+
+
+def imported(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def test_imports_follow_the_layers():
+    breaches = [
+        (str(path.relative_to(PACKAGE)), name)
+        for part, allowed in ALLOWED.items()
+        for path in [*PACKAGE.glob(f"{part}/**/*.py"), *PACKAGE.glob(f"{part}.py")]
+        for name in imported(path)
+        if name.startswith("kerndyno.") and not name.removeprefix("kerndyno.").startswith((part, *allowed))
+    ]
+    assert breaches == []
+
+
+def test_every_public_name_loads():
+    assert [name for name in kd.__all__ if not callable(getattr(kd, name))] == []
