@@ -96,9 +96,9 @@ def test_the_same_times_ask_for_the_same_measurements_and_announce_them(model_tu
 
 
 def test_unseen_sizes_are_new_odd_and_legal(model_tuner):
-    tuner = model_tuner(TWO, {"n": kd.Axis([48, 48 * 2**12], multiple_of=48)}, crossing_at(10_000))
+    tuner = model_tuner(TWO, {"n": kd.Axis([48 * 2**4, 48 * 2**12], multiple_of=48)}, crossing_at(10_000))
     group = group_of(make(tuner))
-    assert all(case["n"] % 48 == 0 and 48 <= case["n"] <= 48 * 2**12 for _, case, _ in tuner.calls)
+    assert all(case["n"] % 48 == 0 and 48 * 2**4 <= case["n"] <= 48 * 2**12 for _, case, _ in tuner.calls)
     assert group.tree.bounds[0] % 48 == 0
     assert len(group.unseen) >= 5
     for score in group.unseen:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import xxhash
 
@@ -50,11 +50,15 @@ class Entry:
 
 
 class Field:
-    def __init__(self, station: Station, data: CaseData, prune: bool = True) -> None:
-        self.station, self.data, self._prune = station, data, prune
+    """With `all_finalists`, every correct config goes on to the finals, so its first timing can be a rough one."""
+
+    def __init__(self, station: Station, data: CaseData, prune: bool = True, all_finalists: bool = False) -> None:
+        self.station, self.data, self._prune, self.all_finalists = station, data, prune, all_finalists
+        rough = all_finalists and station.timing.runs is None
+        self._timing = replace(station.timing, warmup=0, runs=2) if rough else station.timing
         self.entries: list[Entry] = []
         self.candidates: dict[str, Candidate] = {}
-        self.context = digest(station.conditions, data.digest)
+        self.context = digest(station.machine, station.timing, self._timing, data.digest)
         self._leaders: dict[str | None, float] = {}
 
     def enter(self, plans: Sequence[Plan], hurried: bool = False) -> Generator[Entry]:
@@ -118,7 +122,7 @@ class Field:
 
     def _screen(self, plan: Plan, binary: Binary | Outcome) -> Outcome:
         prune_s = PRUNE_FACTOR * self._leader_s(plan)
-        timing = None if self.station.settings.once else self.station.timing
+        timing = None if self.station.settings.once else self._timing
         return self.run(plan, binary, timing, prune_s if self._prune and prune_s < math.inf else None)
 
     def _key(self, plan: Plan) -> str:

@@ -24,8 +24,8 @@ _LEAST_ROUNDS, _MOST_ROUNDS = 6, 40
 Fresh = Callable[[], tuple[CaseData, Callable[[Plan], Plan | None]]]
 
 
-def hold_finals(field: Field, fresh: Fresh | None, everyone: bool = False, occasion: object = None) -> None:
-    """Held again whenever a finalist fails, until the line-up holds. With `everyone`, no correct config stays out.
+def hold_finals(field: Field, fresh: Fresh | None, occasion: object = None) -> None:
+    """Held again whenever a finalist fails, until the line-up holds.
 
     Stored finals are reused for the same line-up on the same `occasion`.
     """
@@ -33,7 +33,7 @@ def hold_finals(field: Field, fresh: Fresh | None, everyone: bool = False, occas
         field.revive()
         for candidate in field.candidates.values():
             candidate.final = candidate.noise = None
-        line_up = _line_up(field, everyone)
+        line_up = _line_up(field)
         if not line_up:
             return
         key = digest(field.context, occasion, sorted((c.identity, c.time_s) for c in line_up))
@@ -50,9 +50,9 @@ def hold_finals(field: Field, fresh: Fresh | None, everyone: bool = False, occas
         return
 
 
-def _line_up(field: Field, everyone: bool) -> list[Candidate]:
+def _line_up(field: Field) -> list[Candidate]:
     correct = sorted((c for c in field.candidates.values() if c.outcome.status == "ok"), key=lambda c: c.time_s)
-    if everyone:
+    if field.all_finalists:
         return correct
     rivals = [candidate for candidate in correct if league(candidate.plan) is None]
     margin = _HOST_MARGIN if field.station.device.is_host else _DEVICE_MARGIN

@@ -63,8 +63,7 @@ class Station:
         self.has_measured = False
         self._written: set[str] = set()
         threading = sorted(item for item in os.environ.items() if device.is_host and item[0].startswith(_THREADING))
-        self._machine = digest(_METHOD, device.id, device.model, device.driver, device.limits, threading)
-        self.conditions = digest(self._machine, self.timing)
+        self.machine = digest(_METHOD, device.id, device.model, device.driver, device.limits, threading)
 
     def recall(self, key: str) -> Any:
         """A stored record. When measuring afresh, only one that this run wrote."""
@@ -77,13 +76,13 @@ class Station:
 
     def copy_bandwidth(self) -> float:
         """Measured once in each run that measures anything."""
-        stored = None if self.has_measured else self.recall(self._machine)
+        stored = None if self.has_measured else self.recall(self.machine)
         return float(stored["bytes_per_s"]) if stored else self._measured_bandwidth
 
     @cached_property
     def _measured_bandwidth(self) -> float:
         bandwidth = self.worker.copy_bandwidth()
-        self.remember(self._machine, "bandwidth", {"bytes_per_s": bandwidth})
+        self.remember(self.machine, "bandwidth", {"bytes_per_s": bandwidth})
         return bandwidth
 
     def report(self, label: str, done: int, total: int | None) -> None:

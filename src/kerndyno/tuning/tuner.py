@@ -58,13 +58,13 @@ class Tuner:
 
         The same choices in another order are another race, which is measured anew.
         """
-        field = Field(self._station, self._cases.get(case))
+        field = Field(self._station, self._cases.get(case), all_finalists=True)
         spaces = self._spaces(field.data)
         allowed = {repr((name, config)): (name, config) for name, config in choices if config in spaces[name]}
         plans = [self._planners[name].plan(field.data, config) for name, config in allowed.values()]
         for done, _ in enumerate(field.enter(plans), 1):
             self._station.report(f"Racing {field.data.label}", done, len(plans))
-        hold_finals(field, fresh=None, everyone=True, occasion=list(allowed))
+        hold_finals(field, fresh=None, occasion=list(allowed))
         trials = {repr((trial.kernel, trial.config)): trial for trial in self._trials(field)}
         return [
             trials.get(repr((name, config)))
@@ -74,7 +74,7 @@ class Tuner:
 
     def bench(self, case: Case, pinned: Config, tuned: Callable[[str], list[tuple[Case, Config]]]) -> list[Trial]:
         """One config per kernel: what is `pinned`, over the nearest tuned config, over the kernel's default."""
-        field = Field(self._station, self._cases.get(case), prune=False)
+        field = Field(self._station, self._cases.get(case), prune=False, all_finalists=True)
         plans = []
         for planner in self._planners.values():
             own = {
@@ -92,7 +92,7 @@ class Tuner:
             raise self._empty(field.data)
         for done, _ in enumerate(field.enter(plans), 1):
             self._station.report(f"Timing {field.data.label}", done, len(plans))
-        return self._trials(field) if self._station.settings.once else self._finish(field, everyone=True)
+        return self._trials(field) if self._station.settings.once else self._finish(field)
 
     def close(self) -> None:
         self._cases.close()
@@ -139,7 +139,7 @@ class Tuner:
             of = f"{size:,}" if size else "a larger space of"
             self.notes.append(f"{data.label} on {self.device.id}: tried {tried:,} of {of} configs, within the budget.")
 
-    def _finish(self, field: Field, everyone: bool = False) -> list[Trial]:
+    def _finish(self, field: Field) -> list[Trial]:
         started, self._fresh = self._fresh, None
 
         def fresh() -> tuple[CaseData, Callable[[Plan], Plan | None]]:
@@ -152,7 +152,7 @@ class Tuner:
 
             return data, replan
 
-        hold_finals(field, fresh if field.data.checked else None, everyone)
+        hold_finals(field, fresh if field.data.checked else None)
         return self._trials(field)
 
     def _trials(self, field: Field) -> list[Trial]:

@@ -31,15 +31,24 @@ def swept_points(listed: Collection[Point], steps: Point) -> list[Point]:
 
 
 def inner_points(swept: Sequence[Point], steps: Point, seed: int) -> list[Point]:
-    """Where several sizes vary, points to race between the searched ones, since a coarse grid says little about the
-    inside of its cells. Bisection alone would measure only along its edges."""
+    """Points to race between the searched ones, since a coarse grid says little about the inside of its cells.
+
+    Along one size they are odd, because round sizes flatter the configs whose tiles divide them.
+    """
     if _varying_axes(swept) < 2:
-        return []
+        middles = (_odd_between(low, high, steps) for low, high in pairwise(by_volume(swept)))
+        return by_volume(set(middles).difference(swept))
     rng = random.Random(seed)
     count = _INNER_PER_AXIS * _varying_axes(swept)
     pairs = [rng.sample(swept, 2) for _ in range(count)]
     points = {round_between(first, second, rng.uniform(0.15, 0.5), steps) for first, second in pairs}
     return by_volume(points.difference(swept))
+
+
+def _odd_between(low: Point, high: Point, steps: Point) -> Point:
+    sides = zip(low, high, steps, strict=True)
+    # Not the middle, which between powers of two is just past another.
+    return tuple(odd_multiple(partway(a, b, 0.42), step, a, b) or a for a, b, step in sides)
 
 
 def nearby(point: Point, steps: Point) -> list[Point]:

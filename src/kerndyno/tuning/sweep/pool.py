@@ -2,16 +2,18 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
 
-from kerndyno.results.tables.model import Candidate
-from kerndyno.tuning.sweep.points import nearby
+from kerndyno.results.tables.model import Candidate, Point
+from kerndyno.tuning.sweep.points import by_volume, nearby
 from kerndyno.tuning.sweep.survey import Survey, usable_time
 
 _ALL_ROUNDERS = 2
 
 
 def nominate(survey: Survey) -> list[Candidate]:
-    """Each size's winner, its stand-ins for the sizes that `where` keeps it from, and the best all-rounders."""
+    """Each size's winner, its stand-ins for the sizes that `where` keeps it from, and the best over several sizes."""
     pool: list[Candidate] = []
     for point in survey.searches:
         ranked = survey.ranking(point)
@@ -19,16 +21,18 @@ def nominate(survey: Survey) -> list[Candidate]:
         for other in nearby(point, survey.steps):
             pool += next(([candidate] for candidate in ranked if survey.allows(candidate, other)), [])
         pool += next(([candidate] for candidate in ranked if survey.allows_everywhere(candidate)), [])
-    return list(dict.fromkeys([*pool, *_all_rounders(survey)]))
+    searched = by_volume(survey.searches)
+    bridges = [candidate for pair in pairwise(searched) for candidate in _best_over(survey, pair, 1)]
+    return list(dict.fromkeys([*pool, *_best_over(survey, searched, _ALL_ROUNDERS), *bridges]))
 
 
-def _all_rounders(survey: Survey) -> list[Candidate]:
-    """A config that is second everywhere wins no search, yet may serve in place of several ranges."""
+def _best_over(survey: Survey, points: Sequence[Point], count: int) -> list[Candidate]:
+    """A config that is second at several sizes wins no search, yet may be the one for the sizes between them."""
     merit: Counter[Candidate] = Counter()
-    for trials in survey.searches.values():
-        times = {Candidate(trial.kernel, trial.config): time for trial in trials if (time := usable_time(trial))}
+    for point in points:
+        times = {Candidate(t.kernel, t.config): time for t in survey.searches[point] if (time := usable_time(t))}
         best = min(times.values(), default=0.0)
         for candidate, time in times.items():
             if candidate not in survey.banned:
                 merit[candidate] += round(1000 * max(1 - math.log(time / best), 0))
-    return [candidate for candidate, _ in merit.most_common(_ALL_ROUNDERS)]
+    return [candidate for candidate, _ in merit.most_common(count)]

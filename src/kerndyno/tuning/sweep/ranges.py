@@ -127,8 +127,16 @@ class Ranges:
 
         chain = [self.pool[column] for column in region.chain]
         spare = [c for c in self.pool if c not in chain and all(r.get(c, 0.0) < FAILED for r in readings)]
+        spare.sort(key=mean_loss)
+
+        def undercuts(candidate: Candidate, fallback: Candidate) -> bool:
+            """Whether it is allowed at fewer sizes, and is better at those."""
+            gains = [r[fallback] - r[candidate] for r in readings if fallback in r and candidate in r]
+            return 0 < len(gains) < sum(fallback in r for r in readings) and min(gains) > self.tolerance
+
+        fallbacks = [c for link in chain[1:] for c in (*(s for s in spare if undercuts(s, link)), link)]
         kept: list[Candidate] = []
-        for candidate in [*chain, *sorted(spare, key=mean_loss)]:
+        for candidate in dict.fromkeys([chain[0], *fallbacks, *spare]):
             if self.survey.allows_everywhere(candidate):
                 return Leaf((*kept, candidate))
             left = [point for point in samples if not self.survey.allows(candidate, point)]

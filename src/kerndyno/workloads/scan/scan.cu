@@ -36,6 +36,15 @@ __device__ elem_t warp_sum(elem_t value) {
   return value;
 }
 
+// The inclusive scan over the first WIDTH lanes.
+template <int WIDTH> __device__ elem_t warp_scan(elem_t value, int lane) {
+  for (int step = 1; step < WIDTH; step *= 2) {
+    const elem_t lower = __shfl_up_sync(ALL, value, step);
+    if (lane >= step) value += lower;
+  }
+  return value;
+}
+
 // The sum of all the tiles before this one, 32 at a time.
 __device__ elem_t look_back(const u64* states, int tile, int lane) {
   elem_t sum = 0;
@@ -52,56 +61,59 @@ __device__ elem_t look_back(const u64* states, int tile, int lane) {
   }
 }
 
-template <bool WHOLE> __device__ Vector load(const elem_t* x, int at, int count) {
-  if (WHOLE || at + LANES <= count) return *(const Vector*)(x + at);
-  Vector v;
-  for (int i = 0; i < LANES; i++) v.at[i] = at + i < count ? x[at + i] : 0;
-  return v;
-}
-
-template <bool WHOLE> __device__ void stage(Vector* to, const elem_t* x, int at, int count) {
-#if __CUDA_ARCH__ >= 800
-  if (WHOLE) {
-    const unsigned shared = __cvta_generic_to_shared(to);
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared), "l"(x + at) : "memory");
-  } else
-#endif
-    *to = load<WHOLE>(x, at, count);
-}
-
 __device__ elem_t sum_of(const Vector v) {
   elem_t sum = v.at[0];
   for (int i = 1; i < LANES; i++) sum += v.at[i];
   return sum;
 }
 
-// `x` and `y` start at the tile, which has `count` values. A warp takes one run of it, 32 vectors at a time.
-template <bool WHOLE>
-__device__ __forceinline__ void scan_tile(const elem_t* __restrict__ x, elem_t* __restrict__ y, int count, u64* states) {
+// Starts a copy to shared memory; of zeros, unless `present`.
+__device__ void stage(Vector* to, const Vector* from, bool present) {
+#if __CUDA_ARCH__ >= 800
+  const unsigned shared = __cvta_generic_to_shared(to);
+  if (present) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared), "l"(from) : "memory");
+  else *to = Vector{};
+#else
+  *to = present ? *from : Vector{};
+#endif
+}
+
+// A warp takes one run of the tile, 32 vectors at a time. The last tile is padded with zeros, not given code of its
+// own, which it would have to fetch from memory while everything waits.
+__global__ void __launch_bounds__(BLOCK)
+    scan(const elem_t* __restrict__ x, elem_t* __restrict__ y, long long count, u64* states) {
   extern __shared__ Vector staged[];
   __shared__ elem_t warp_sums[WARPS], direct_sums[WARPS], before_tile;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, tile = blockIdx.x;
-  const int first = (warp * 32 * VECTORS + lane) * LANES;
+  const bool direct = count * sizeof(elem_t) <= DIRECT_BYTES;
+  const long long first = (long long)tile * BLOCK * VECTORS + warp * 32 * VECTORS + lane;
+  const int left = min(count / LANES - first, 32LL * VECTORS);  // whole vectors, from this thread's first
+  const Vector* from = (const Vector*)x + first;
 
   Vector held[HELD];
 #pragma unroll
   for (int k = 0; k < VECTORS; k++) {
-    if (k < HELD) held[k] = load<WHOLE>(x, first + 32 * LANES * k, count);
-    else stage<WHOLE>(staged + (k - HELD) * BLOCK + threadIdx.x, x, first + 32 * LANES * k, count);
+    if (k < HELD) held[k] = 32 * k < left ? from[32 * k] : Vector{};
+    else stage(staged + (k - HELD) * BLOCK + threadIdx.x, from + 32 * k, 32 * k < left);
   }
-  if (!states) {
-    const Vector* earlier = (const Vector*)x - tile * BLOCK * VECTORS + threadIdx.x;
-    elem_t direct = 0;
+  // The values after the last whole vector.
+  const long long ragged = count / LANES * LANES + lane;
+  const bool takes_ragged = tile == gridDim.x - 1 && warp == WARPS - 1;
+  const elem_t extra = takes_ragged && ragged < count ? x[ragged] : 0;
+
+  if (direct) {
+    elem_t sum = 0;
 #pragma unroll 1
     for (int done = 0; done < tile * VECTORS; done += BATCH) {
       Vector batch[BATCH];
 #pragma unroll
-      for (int k = 0; k < BATCH; k++) batch[k] = done + k < tile * VECTORS ? earlier[(done + k) * BLOCK] : Vector{};
+      for (int k = 0; k < BATCH; k++)
+        batch[k] = done + k < tile * VECTORS ? ((const Vector*)x)[(done + k) * BLOCK + threadIdx.x] : Vector{};
 #pragma unroll
-      for (int k = 0; k < BATCH; k++) direct += sum_of(batch[k]);
+      for (int k = 0; k < BATCH; k++) sum += sum_of(batch[k]);
     }
-    direct = warp_sum(direct);
-    if (lane == 0) direct_sums[warp] = direct;
+    sum = warp_sum(sum);
+    if (lane == 0) direct_sums[warp] = sum;
   }
 #if __CUDA_ARCH__ >= 800 && STAGED
   asm volatile("cp.async.wait_all;" ::: "memory");
@@ -115,8 +127,8 @@ __device__ __forceinline__ void scan_tile(const elem_t* __restrict__ x, elem_t* 
   if (lane == 0) warp_sums[warp] = sum;
   __syncthreads();
 
-  elem_t carry = warp_sum((lane < warp ? warp_sums[lane] : 0) + (!states && lane < WARPS ? direct_sums[lane] : 0));
-  if (states) {
+  elem_t carry = warp_sum((lane < warp ? warp_sums[lane] : 0) + (direct && lane < WARPS ? direct_sums[lane] : 0));
+  if (!direct) {
     if (warp == 0) {
       const elem_t tile_sum = warp_sum(lane < WARPS ? warp_sums[lane] : 0);
       if (lane == 0) publish(states, tile, TILE_SUM, tile_sum);
@@ -134,26 +146,14 @@ __device__ __forceinline__ void scan_tile(const elem_t* __restrict__ x, elem_t* 
   for (int k = 0; k < VECTORS; k++) {
     Vector v = vector(k);
     for (int i = 1; i < LANES; i++) v.at[i] += v.at[i - 1];
-    elem_t through = v.at[LANES - 1];
-    for (int step = 1; step < 32; step *= 2) {
-      const elem_t lower = __shfl_up_sync(ALL, through, step);
-      if (lane >= step) through += lower;
-    }
+    const elem_t through = warp_scan<32>(v.at[LANES - 1], lane);
     const elem_t lower = __shfl_up_sync(ALL, through, 1), before = lane ? carry + lower : carry;
     carry += __shfl_sync(ALL, through, 31);
     for (int i = 0; i < LANES; i++) v.at[i] += before;
-    const int at = first + 32 * LANES * k;
-    if (WHOLE || at + LANES <= count) *(Vector*)(y + at) = v;
-    else
-      for (int i = 0; i < LANES; i++)
-        if (at + i < count) y[at + i] = v.at[i];
+    if (32 * k < left) ((Vector*)y)[first + 32 * k] = v;
   }
-}
-
-__global__ void __launch_bounds__(BLOCK) scan(const elem_t* x, elem_t* y, long long count, u64* states) {
-  constexpr int TILE = BLOCK * VECTORS * LANES;
-  const long long start = (long long)blockIdx.x * TILE;
-  if (count * sizeof(elem_t) <= DIRECT_BYTES) states = nullptr;
-  if (count - start >= TILE) scan_tile<true>(x + start, y + start, TILE, states);
-  else scan_tile<false>(x + start, y + start, count - start, states);
+  if (takes_ragged) {
+    const elem_t through = warp_scan<LANES>(extra, lane);
+    if (ragged < count) y[ragged] = carry + through;
+  }
 }
