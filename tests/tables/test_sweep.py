@@ -283,3 +283,23 @@ def test_no_size_past_a_cliff_gets_the_config_that_fell_off_it(model_tuner, capa
     table = make(model_tuner(TWO, WIDE, cost))
     assert 0.9 * capacity < group_of(table).tree.bounds[0] <= capacity + 1
     assert table.lookup(n=capacity + 1).kernel == "bulk"
+
+
+def test_kernels_that_compete_only_between_the_swept_sizes_are_searched_there(model_tuner):
+    overlapping = {"tiny": {"where": "n <= 400"}, "tiled": {"where": "n >= 128"}}
+    costs = {"tiny": 1, "tiled": 20, "window": 1, "odd": 2, "any": 20}
+    table = make(model_tuner(overlapping, {"n": [64, 4096]}, lambda kernel, n: costs[kernel]))
+    assert [table.lookup(n=n).kernel for n in (64, 130, 300, 401)] == ["tiny", "tiny", "tiny", "tiled"]
+    hidden = {"any": {}, "window": {"where": "100 <= n <= 400"}, "odd": {"where": "n % 2 == 1"}}
+    table = make(model_tuner(hidden, {"n": [64, 4096]}, lambda kernel, n: costs[kernel]))
+    assert [table.lookup(n=n).kernel for n in (64, 200, 201, 1001, 1000)] == ["any", "window", "window", "odd", "any"]
+
+
+def test_a_table_is_stale_once_it_serves_a_new_case_badly_or_not_at_all(model_tuner):
+    def tuner(sizes, types):
+        return model_tuner(TWO, {"n": sizes, "dtype": types}, crossing_at(70_000))
+
+    section = contents_of(make(tuner([64, 512], ["int8"]))).sections[0]
+    assert not check_section(tuner([64, 512, 1024], ["int8"]), section, 0.02).stale
+    assert "n=16M" in check_section(tuner([64, 512, 2**24], ["int8"]), section, 0.02).reasons[0]
+    assert "int16 on cpu is not in the table" in check_section(tuner([64], ["int8", "int16"]), section, 0.02).reasons[0]

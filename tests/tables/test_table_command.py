@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import kerndyno as kd
+from kerndyno.tuning.tuner import Tuner
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "dispatch_table"
 CROSSOVER = 3000
@@ -131,3 +132,29 @@ def test_the_example_builds_and_sorts(tmp_path):
     subprocess.run(["cc", "-O2", "-Wall", "-Werror", "main.c", "-o", "sort"], cwd=tmp_path, check=True)
     lines = subprocess.run([tmp_path / "sort"], capture_output=True, text=True, check=True).stdout.splitlines()
     assert lines[0].endswith("insertion.c") and lines[-1].endswith("radix.c")
+
+
+@pytest.mark.parametrize("flag", ["--out", "--json"])
+def test_the_problem_file_is_never_written_over(tmp_path, flag):
+    write_problem(tmp_path)
+    before = (tmp_path / "spin.py").read_text()
+    run = table_command(tmp_path, "spin.py", flag, "spin.py")
+    assert (run.returncode, "left alone" in run.stderr, (tmp_path / "spin.py").read_text()) == (2, True, before)
+
+
+def test_check_finds_its_own_problem_and_measures_as_the_table_was_measured(tmp_path, monkeypatch):
+    for name in ("mine", "other", "tables"):
+        (tmp_path / name).mkdir()
+        write_problem(tmp_path / name)
+    monkeypatch.chdir(tmp_path / "mine")
+    problem = kd.load_problems("spin.py")[0].with_axes(n=[100])
+    kd.make_table(problem, timing=kd.Timing(runs=2, statistic="min")).save("../tables/t.json")
+    assert json.loads((tmp_path / "tables/t.json").read_text())["targets"] == ["../mine/spin.py"]
+
+    monkeypatch.chdir(tmp_path / "other")
+    asked, tune = [], Tuner.tune
+    monkeypatch.setattr(Tuner, "tune", lambda *args: asked.extend(trials := tune(*args)) or trials)
+    assert not kd.check_table("../tables/t.json").stale
+    assert {(trial.case["n"], trial.statistic) for trial in asked} == {(100, "min")}
+    write_problem(tmp_path / "mine", source=SPIN.replace("out[0] = n", "out[0] = -n"))
+    assert kd.check_table("../tables/t.json").stale

@@ -162,3 +162,33 @@ def test_a_fingerprint_follows_what_a_function_uses():
 
     assert made() == made()
     assert len({made(), made(limit=2), made(helper="y.min()"), made(weights=(1, 3))}) == 4
+
+
+@pytest.mark.parametrize("route", ["CPATH", "-idirafter"])
+def test_a_header_that_the_compiler_finds_by_itself_is_tracked(route, tmp_path, monkeypatch):
+    options = ["-idirafter", str(tmp_path)] if route == "-idirafter" else monkeypatch.setenv(route, str(tmp_path)) or []
+    found = []
+    for factor in (2, 3):
+        (tmp_path / "factor.h").write_text(f"#define F {factor}\n")
+        found += tune(twice("cpu", "FOR(i, n) y[i] = F * x[i];", '#include "factor.h"', options=options)).trials
+    assert [trial.status for trial in found] == ["ok", "wrong"]
+
+
+def test_a_short_search_keeps_a_better_tuned_config():
+    problem = twice("cpu", SPIN, params={"US": [900, 100]})
+    assert "not tuned" in kd.bench(problem).notes[0]
+    tune(problem)
+    assert tune(problem, budget=1, strategy="exhaustive").best[0].config == {"US": 900}
+    results = kd.bench(problem)
+    assert (results.best[0].config, results.notes) == ({"US": 100}, [])
+
+
+def test_a_learning_search_replays_although_finalists_failed():
+    body = """spin(20 + 5 * A + B);
+      if (!(A % 2 && known)) { FOR(i, n) kept[i] = 2 * x[i]; }
+      FOR(i, n) y[i] = kept[i];
+      known = 1;"""
+    problem = twice("cpu", body, "STATE int known; STATE float kept[1000];", params={"A": range(1, 20), "B": range(20)})
+    first, again = (tune(problem, budget=24) for _ in range(2))
+    assert "wrong" in {trial.status for trial in first.trials}
+    assert all(reused(again))

@@ -1,5 +1,6 @@
 """Finds the user's headers behind a source, so that an edit to any of them is noticed."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from kerndyno.spec.source import read_source
 _INCLUDE = re.compile(r'#[ \t]*(?:include(?:_next)?|import|embed)\b[ \t]*(?:["<]([^">\n]+)[">]|(\S))')
 _QUOTED = re.compile(r'"([^"\n]+)"|<([^<>\n]+)>')
 _SEARCH_PATH = re.compile(r"(?:-I|-isystem|-iquote|--include-path=?)(.*)")
+_PATH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 _NAMED_FILE = re.compile(r"^(?:-include|-imacros|--pre-include=|-D\w+=)")
 
 
@@ -32,7 +34,11 @@ def make_unit(
     search, other_options = _split_search_path(options, folder)
     dirs = (folder, *include_dirs, *search)
     named = [_NAMED_FILE.sub("", item).strip('"<>') for item in (*other_options, *strings)]
-    headers = _scan(text, named, dirs)
+    # The compiler finds these by itself, but they may hold the user's headers too.
+    further = [path for variable in _PATH_VARIABLES for path in os.environ.get(variable, "").split(os.pathsep)]
+    further += [item.removeprefix("-idirafter") for item in other_options]
+    existing = [folder / path for path in further if path and not path.startswith("-") and (folder / path).is_dir()]
+    headers = _scan(text, named, (*dirs, *existing))
     digest = xxhash.xxh3_128(repr((name, text, language, other_options)).encode())
     for header in headers:
         digest.update(repr((header.name, xxhash.xxh3_128_hexdigest(header.read_bytes()))).encode())

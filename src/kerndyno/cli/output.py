@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 _REDRAW_S = 0.1
+_SOURCE_SUFFIXES = (".py", ".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".rs")
 
 
 def console(json_target: str | None = None) -> "Console":
@@ -30,6 +31,12 @@ def console(json_target: str | None = None) -> "Console":
 
 def print_error(text: str) -> None:
     print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text), file=sys.stderr)
+
+
+def require_json_target(target: str | None) -> None:
+    require_writable(target)
+    if target and Path(target).suffix in _SOURCE_SUFFIXES and Path(target).exists():
+        raise kd.Error(f"{target} is source code, so it was left alone. Give --json a name that ends in .json.")
 
 
 def require_writable(target: str | Path | None) -> None:

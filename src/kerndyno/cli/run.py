@@ -25,7 +25,7 @@ def bench(
     json: options.JsonFile = None,
 ) -> None:
     """Check and time one config of each kernel. With no target, the built-in workloads."""
-    output.require_writable(json)
+    output.require_json_target(json)
     problems = options.load(targets, axis)
     with output.progress_bar(json, drawn=not once) as progress:
         results = kd.bench(
@@ -56,7 +56,7 @@ def tune(
     json: options.JsonFile = None,
 ) -> None:
     """Find the fastest correct config for each case."""
-    output.require_writable(json)
+    output.require_json_target(json)
     problems = options.load(targets, axis)
     with output.progress_bar(json) as progress:
         results = kd.tune(

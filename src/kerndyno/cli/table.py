@@ -42,7 +42,7 @@ def table(
         raise kd.Error("--check measures a table at its own sizes and writes none. Drop --out and --axis.")
     if not check and not targets:
         raise kd.Error("Name a TARGET: a problem file or a built-in workload.")
-    output.require_writable(json)
+    output.require_json_target(json)
     for path in out or ():
         kd.Table.check_path(path)
         output.require_writable(path)
@@ -64,9 +64,7 @@ def table(
         raise typer.Exit(int(verdict.stale))
     command = shlex.join(["kerndyno", *sys.argv[1:]])
     with output.progress_bar(json) as progress:
-        made = kd.make_table(
-            problems, device, command=command, targets=targets, fresh=fresh, progress=progress, **settings
-        )
+        made = kd.make_table(problems, device, command=command, fresh=fresh, progress=progress, **settings)
     _report(made.summary(), made.to_dict(), json)
     if made.problems or not made.failures:
         for path in out or ():

@@ -63,6 +63,9 @@ class Problem:
             raise Error(f"data_seed={data_seed!r} must be an integer, 0 or more.")
         self.kernels = (kernels,) if isinstance(kernels, Kernel) else tuple(kernels)
         self.data_seed = data_seed
+        # For a table, to find it again: the file or built-in that it was loaded from, and what `with_axes` changed.
+        self._origin: str | None = None
+        self._changed_axes: dict[str, tuple[Any, ...]] = {}
         self.args = self._callback(args, "args")
         self.reference = None if reference is None else Callback(reference, f"`reference` of {name}")
         self.check = None if check is None else Callback(check, f"`check` of {name}")
@@ -84,6 +87,7 @@ class Problem:
             changed[key] = _axis(key, given if isinstance(given, Axis) else _like(self.axes[key], key, given))
         other = copy.copy(self)
         other.axes = {**self.axes, **changed}
+        other._changed_axes = {**self._changed_axes, **{key: axis.values for key, axis in changed.items()}}
         settings = [dict(zip(changed, row, strict=True)) for row in itertools.product(*_values(changed))]
         if self._is_product:
             other._set_axes(other.axes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from kerndyno.measuring.timing import Timing
@@ -60,6 +61,8 @@ def bench(
 ) -> Results:
     """Check and time one config of each kernel. It always measures: the store only supplies tuned configs."""
     pinned = {name: plain(value, f"The parameter {name!r}") for name, value in (config or {}).items()}
+    if store and not Path(store).exists():
+        raise Error(f"The store {store} does not exist. Check its path, or tune with it first.")
     settings = {"timeout_s": timeout_s, "timing": timing, "once": once, "progress": progress}
     with (
         closing(open_store(store)) as tuned,
@@ -68,7 +71,7 @@ def bench(
         known = {name for tuner in tuners for kernel in tuner.kernels for name in kernel.params}
         if unknown := [name for name in pinned if name not in known]:
             raise Error(f"No kernel of this run has the parameter {unknown[0]!r}. {suggest(unknown[0], known)}")
-        return _over_cases(tuners, lambda tuner, case: tuner.bench(case, pinned, tuned.tuned))
+        return _over_cases(tuners, lambda tuner, case: tuner.bench(case, pinned, tuned))
 
 
 def _over_cases(tuners: Sequence[Tuner], work: Callable[[Tuner, Case], list[Trial]]) -> Results:

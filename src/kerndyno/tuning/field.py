@@ -27,6 +27,7 @@ class Candidate:
 
     identity: str
     outcome: Outcome
+    cost_s: float | None  # what the search was told, which a later failure must not change, or a replay would stray
     entries: list["Entry"] = field(default_factory=list)
     final: Measurement | None = None
     noise: float | None = None
@@ -66,19 +67,22 @@ class Field:
         missing = []
         for plan in plans:
             if stored := self._recall(key := self._key(plan)):
-                yield self._add(plan, key, *stored, reused=True)
+                yield self._add(plan, key, stored, reused=True)
             else:
                 missing.append(plan)
         with closing(self.station.pool.build_all(missing, hurried)) as built:
             for plan, binary in built:
                 key = self._key(plan)
                 if isinstance(binary, Outcome):
-                    entry = self._add(plan, key, key, binary)
+                    entry = self._add(plan, key, Candidate(key, binary, None))
                 else:
                     code = xxhash.xxh3_128_hexdigest(binary.code)
                     identity = digest(plan.kernel.name, plan.variant.unit.digest, code, binary.calls, plan.launch_text)
-                    twin = self.candidates.get(identity)
-                    entry = self._add(plan, key, identity, twin.outcome if twin else self._screen(plan, binary))
+                    if identity not in self.candidates:
+                        outcome = self._screen(plan, binary)
+                        cost_s = outcome.measurement.time_s if outcome.measurement else None
+                        self.candidates[identity] = Candidate(identity, outcome, cost_s)
+                    entry = self._add(plan, key, self.candidates[identity])
                 self._save(entry)
                 yield entry
 
@@ -129,16 +133,16 @@ class Field:
         binary = variant_key(self.station.pool.compiler, plan.variant)
         return digest(self.context, plan.kernel.name, plan.config, binary, plan.launch_text)
 
-    def _recall(self, key: str) -> tuple[str, Outcome] | None:
+    def _recall(self, key: str) -> Candidate | None:
         if not (record := self.station.recall(key)) or not record["lasting"]:
             return None
         outcome = Outcome.from_record(record["outcome"])
         if outcome.timeout_s is not None and outcome.timeout_s < self.station.settings.timeout_s:
             return None
-        return record["identity"], outcome
+        return Candidate(record["identity"], outcome, record["cost_s"])
 
-    def _add(self, plan: Plan, key: str, identity: str, outcome: Outcome, reused: bool = False) -> Entry:
-        candidate = self.candidates.setdefault(identity, Candidate(identity, outcome))
+    def _add(self, plan: Plan, key: str, candidate: Candidate, reused: bool = False) -> Entry:
+        candidate = self.candidates.setdefault(candidate.identity, candidate)
         entry = Entry(plan, key, candidate, reused)
         candidate.entries.append(entry)
         self.entries.append(entry)
@@ -155,6 +159,7 @@ class Field:
             "case": self.data.case,
             "config": entry.plan.config,
             "identity": entry.candidate.identity,
+            "cost_s": entry.candidate.cost_s,
             "lasting": outcome.lasting,
             "outcome": outcome.to_record(),
         }

@@ -5,6 +5,7 @@ import sqlite3
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,21 @@ _SCHEMA = (
     # `key` is a digest of all that could change the outcome. `kind` is trial, finals or bandwidth.
     "CREATE TABLE records (key TEXT PRIMARY KEY, kind TEXT NOT NULL, written REAL NOT NULL, record TEXT NOT NULL)",
     # `kernel` is a digest of the problem's name, the kernel's source and the device's model.
-    "CREATE TABLE tuned (kernel TEXT, axes TEXT, config TEXT NOT NULL, PRIMARY KEY (kernel, axes))",
+    "CREATE TABLE tuned (kernel TEXT, axes TEXT, config TEXT, time_s REAL, conditions TEXT, "
+    "PRIMARY KEY (kernel, axes))",
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",
 )
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """A kernel's best config for a case. Times compare only under equal `conditions`."""
+
+    case: Case
+    config: Config
+    time_s: float
+    conditions: str
 
 
 class Store:
@@ -49,17 +61,18 @@ class Store:
         with self._reporting():
             self._db.execute("REPLACE INTO records VALUES (?, ?, ?, ?)", (key, kind, time.time(), json.dumps(record)))
 
-    def set_tuned(self, kernel: str, case: Case, config: Config) -> None:
+    def set_tuned(self, kernel: str, tuned: Tuned) -> None:
+        row = kernel, json.dumps(tuned.case), json.dumps(tuned.config), tuned.time_s, tuned.conditions
         with self._reporting():
-            self._db.execute("REPLACE INTO tuned VALUES (?, ?, ?)", (kernel, json.dumps(case), json.dumps(config)))
+            self._db.execute("REPLACE INTO tuned VALUES (?, ?, ?, ?, ?)", row)
 
-    def tuned(self, kernel: str) -> list[tuple[Case, Config]]:
+    def tuned(self, kernel: str) -> list[Tuned]:
         def values(text: str) -> dict[str, Any]:
             return {name: plain(value, f"In the store, {name!r}") for name, value in json.loads(text).items()}
 
         with self._reporting():
-            rows = self._db.execute("SELECT axes, config FROM tuned WHERE kernel = ? ORDER BY axes", (kernel,))
-            return [(values(case), values(config)) for case, config in rows]
+            rows = self._db.execute("SELECT * FROM tuned WHERE kernel = ? ORDER BY axes", (kernel,))
+            return [Tuned(values(case), values(config), *rest) for _, case, config, *rest in rows]
 
     def close(self) -> None:
         self._db.close()

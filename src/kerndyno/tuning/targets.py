@@ -1,5 +1,6 @@
 """Finds the problems that a target names: a problem file, or a built-in workload."""
 
+import copy
 import os
 import pkgutil
 import sys
@@ -39,11 +40,13 @@ def _load_one(target: object) -> list[Problem]:
         return [target]
     if not isinstance(target, str | os.PathLike):
         raise Error(f"{target!r} is not a kd.Problem, a problem file or a built-in's name.")
-    if isinstance(target, str) and target in _built_ins():
-        module = import_module(f"kerndyno.workloads.{target.replace('-', '_')}")
+    if built_in := target in _built_ins():
+        module = import_module(f"kerndyno.workloads.{str(target).replace('-', '_')}")
     else:
         module = _run_file(Path(target))
-    problems = [value for value in vars(module).values() if isinstance(value, Problem)]
+    problems = list(map(copy.copy, dict.fromkeys(v for v in vars(module).values() if isinstance(v, Problem))))
+    for problem in problems:
+        problem._origin, problem._changed_axes = str(target) if built_in else module.__file__, {}
     if not problems:
         raise Error(f"{target} defines no problem. Assign a kd.Problem(...) to a name at its top level.")
     return problems

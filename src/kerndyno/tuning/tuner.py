@@ -19,6 +19,7 @@ from kerndyno.tuning.finals import hold_finals
 from kerndyno.tuning.plans import Plan, Planner
 from kerndyno.tuning.prefetch import Prefetcher
 from kerndyno.tuning.station import Station, digest
+from kerndyno.tuning.store import Store, Tuned
 from kerndyno.tuning.trials import bare_trial, trials_of
 
 DEFAULT_BUDGET = 500
@@ -50,7 +51,7 @@ class Tuner:
         for name, planner in self._planners.items():
             if best := next((t for t in trials if t.kernel == name and t.status in ("ok", "pruned")), None):
                 self._winners[name].append((best.case, best.config))
-                self._station.store.set_tuned(self._tuned_key(planner), best.case, best.config)
+                self._keep_tuned(planner, field, best)
         return trials
 
     def race(self, case: Case, choices: Sequence[tuple[str, Config]]) -> list[Trial]:
@@ -72,7 +73,7 @@ class Tuner:
             for name, config in choices
         ]
 
-    def bench(self, case: Case, pinned: Config, tuned: Callable[[str], list[tuple[Case, Config]]]) -> list[Trial]:
+    def bench(self, case: Case, pinned: Config, store: Store) -> list[Trial]:
         """One config per kernel: what is `pinned`, over the nearest tuned config, over the kernel's default."""
         field = Field(self._station, self._cases.get(case), prune=False, all_finalists=True)
         plans = []
@@ -81,7 +82,13 @@ class Tuner:
                 name: as_one_of(pinned[name], known) for name, known in planner.kernel.params.items() if name in pinned
             }
             usual = planner.space(field.data)
-            stored = [c for c in self._nearest(tuned(self._tuned_key(planner)), case) if c in usual]
+            known = [(tuned.case, tuned.config) for tuned in store.tuned(self._tuned_key(planner))]
+            stored = [config for config in self._nearest(known, case) if config in usual]
+            if not stored and own.keys() != planner.kernel.params.keys():
+                note = (
+                    f"{planner.kernel.name} is not tuned on {self.device.id} as it now is, so it ran at its defaults."
+                )
+                self.notes += [] if note in self.notes else [note]
             spaces = (planner.space(field.data, {**base, **own}) for base in (*stored[:1], planner.kernel.default, {}))
             config = next((config for space in spaces if (config := space.first()) is not None), None)
             if config is not None:
@@ -96,6 +103,21 @@ class Tuner:
 
     def close(self) -> None:
         self._cases.close()
+
+    def _keep_tuned(self, planner: Planner, field: Field, best: Trial) -> None:
+        """A short search does not displace a faster config that it never tried."""
+        store, key, time_s = self._station.store, self._tuned_key(planner), best.time_s or math.inf
+        tried = [entry.plan.config for entry in field.entries if entry.plan.kernel is planner.kernel]
+        for old in store.tuned(key):
+            comparable = old.case == best.case and old.conditions == field.context
+            if (
+                comparable
+                and old.time_s < time_s
+                and old.config not in tried
+                and old.config in planner.space(field.data)
+            ):
+                return
+        store.set_tuned(key, Tuned(best.case, best.config, time_s, field.context))
 
     def _search(self, field: Field) -> None:
         settings, data = self._station.settings, field.data
@@ -126,8 +148,7 @@ class Tuner:
             plans = [self._planners[name].plan(data, config) for _, (name, config) in in_turn]
             with closing(field.enter(plans, hurried=timed)) as entries:
                 for entry in entries:
-                    cost_s = entry.candidate.time_s
-                    searches[entry.plan.kernel.name].tell(entry.plan.config, cost_s if cost_s < math.inf else None)
+                    searches[entry.plan.kernel.name].tell(entry.plan.config, entry.candidate.cost_s)
                     self._station.report(f"Tuning {data.label}", len(field.entries), total)
                     if not entry.reused and not self._fresh:
                         self._fresh = self._cases.start_fresh(data.case)

@@ -1,5 +1,6 @@
 """An NVIDIA GPU as a back end."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
@@ -29,6 +30,7 @@ from kerndyno.backends.protocol import (
 from kerndyno.spec.dtypes import INTEGERS, Array
 from kerndyno.spec.errors import Error
 
+_BUSY_S = 1e-3
 _MANTISSA_BITS = {"float64": 52, "float32": 23, "float16": 10, "bfloat16": 7, "float8_e4m3fn": 3, "float8_e5m2": 2}
 
 P = ParamSpec("P")
@@ -55,7 +57,9 @@ class Gpu:
         self._context = checked(cu.cuDevicePrimaryCtxRetain(device))
         with self.current():
             self._queues = Queues(info)
-            self._busy = self._queues.own_launch("kerndyno_busy", 256 * info.limits["multiprocessors"], 1_000_000)
+            self._busy = self._queues.own_launch(
+                "kerndyno_busy", 256 * info.limits["multiprocessors"], int(_BUSY_S * 1e9)
+            )
         self._verdicts = self.allocate(0)
 
     @contextmanager
@@ -146,6 +150,7 @@ class Gpu:
     @_in_context
     def keep_busy(self) -> None:
         self._busy(self._queues.main)
+        time.sleep(_BUSY_S)  # waiting spins on a core, which the compilers or a CPU kernel may need
         self._queues.wait()
 
     def clocks(self) -> Clocks:

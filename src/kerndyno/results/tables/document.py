@@ -1,8 +1,9 @@
 """The JSON form of a table. docs/tables.md describes it."""
 
 import json
+import os
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,7 +19,10 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Contents:
-    """Everything in a table. `targets` are the problem files or built-ins that it was made from, as typed."""
+    """Everything in a table. `targets` are the built-ins and problem files (absolute) that it was made from.
+
+    `settings` are the keywords of `tune` that were given, with `timing` as a dict.
+    """
 
     sections: tuple[Section, ...]
     tolerance: float = 0.02
@@ -26,13 +30,16 @@ class Contents:
     targets: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     failures: tuple[str, ...] = ()
+    settings: dict[str, Any] = field(default_factory=dict)
 
 
-def build(contents: Contents) -> dict[str, Any]:
+def build(contents: Contents, folder: Path = Path()) -> dict[str, Any]:
+    """Problem files are named from `folder`, where the document will be, so that the two can move together."""
     return {
         "format": FORMAT,
         "command": contents.command,
-        "targets": list(contents.targets),
+        "targets": [os.path.relpath(t, folder) if Path(t).is_absolute() else t for t in contents.targets],
+        "settings": contents.settings,
         "tolerance": contents.tolerance,
         "notes": list(contents.notes),
         "failures": list(contents.failures),
@@ -40,8 +47,8 @@ def build(contents: Contents) -> dict[str, Any]:
     }
 
 
-def write(contents: Contents) -> str:
-    return _lay_out(build(contents), "", 0) + "\n"
+def write(contents: Contents, folder: Path) -> str:
+    return _lay_out(build(contents, folder), "", 0) + "\n"
 
 
 def _lay_out(value: Any, indent: str, taken: int) -> str:
@@ -67,7 +74,12 @@ def _build_section(section: Section) -> dict[str, Any]:
         "driver": section.driver,
         "source_hash": section.source_hash,
         "axes": [
-            {"name": name, "categorical": name not in section.sizes, "multiple_of": section.sizes.get(name)}
+            {
+                "name": name,
+                "categorical": name not in section.sizes,
+                "multiple_of": section.sizes.get(name),
+                "given": section.given.get(name),
+            }
             for name in section.axes
         ],
         "kernels": {
@@ -114,7 +126,10 @@ def parse(record: dict[str, Any], path: Path) -> Contents:
             sections,
             float(record["tolerance"]),
             _typed(record["command"], str),
-            *(tuple(_typed(item, str) for item in record[key]) for key in ("targets", "notes", "failures")),
+            tuple(os.path.normpath(path.absolute().parent / t) if t.endswith(".py") else t for t in record["targets"]),
+            tuple(_typed(item, str) for item in record["notes"]),
+            tuple(_typed(item, str) for item in record["failures"]),
+            _typed(record["settings"], dict),
         )
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError, Error) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
@@ -133,6 +148,7 @@ def _parse_section(record: dict[str, Any]) -> Section:
         axes=axes,
         sizes=sizes,
         kernels={name: _parse_rules(name, rules, axes) for name, rules in record["kernels"].items()},
+        given={axis["name"]: plain(axis["given"], "An axis") for axis in record["axes"] if axis["given"]},
     )
     _require(bool(record["groups"]), f"{section.problem} has no groups")
     return replace(section, groups=tuple(_parse_group(group, section) for group in record["groups"]))

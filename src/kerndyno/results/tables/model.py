@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from kerndyno.spec.errors import Error
@@ -99,6 +99,7 @@ class Section:
     sizes: Mapping[str, int]
     kernels: Mapping[str, KernelRules]
     groups: tuple[Group, ...] = ()
+    given: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # axis values that replaced the problem's own
 
     @property
     def categorical(self) -> tuple[str, ...]:

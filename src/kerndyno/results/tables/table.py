@@ -9,6 +9,7 @@ from typing import Any
 
 from kerndyno.results.files import read_versioned, write_whole
 from kerndyno.results.tables import document
+from kerndyno.results.tables.export import MARK
 from kerndyno.results.tables.model import Section, by_device, by_problem
 from kerndyno.results.tables.summary import summarise
 from kerndyno.spec.errors import Error, suggest
@@ -77,6 +78,8 @@ class Table:
             raise Error(f"Cannot write {path}: it is a folder. Choose another name.")
         if not path.parent.is_dir():
             raise Error(f"Cannot write {path}: there is no folder {path.parent}. Make it first.")
+        if path.suffix.lower() != ".json" and path.is_file() and MARK.encode() not in path.read_bytes()[:200]:
+            raise Error(f"{path} exists and is not a generated table, so it was left alone. Choose another name.")
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as JSON (.json), Python (.py), C and C++ (.h, .hpp, .cuh) or Rust (.rs)."""
@@ -85,8 +88,11 @@ class Table:
         self.check_path(path)
         if not self.problems:
             raise Error(f"The table is empty, so {path} was not written. Its summary() says why.")
-        forms = {".json": document.write, ".py": python.write, ".rs": rust.write}
-        write_whole(Path(path), forms.get(Path(path).suffix.lower(), c.write)(self._contents))
+        path, contents = Path(path), self._contents
+        if path.suffix.lower() == ".json":
+            write_whole(path, document.write(contents, path.parent))
+        else:
+            write_whole(path, {".py": python.write, ".rs": rust.write}.get(path.suffix.lower(), c.write)(contents))
 
     def to_dict(self) -> dict[str, Any]:
         """The document that the JSON form holds."""

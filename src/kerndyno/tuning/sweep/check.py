@@ -4,16 +4,27 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
+from kerndyno.measuring.timing import Timing
 from kerndyno.results.tables.fitting import FAILED
-from kerndyno.results.tables.model import Candidate, Group, KernelRules, Score, Section, by_device, by_problem, leaves
+from kerndyno.results.tables.model import (
+    Candidate,
+    Group,
+    KernelRules,
+    Point,
+    Score,
+    Section,
+    by_device,
+    by_problem,
+    leaves,
+)
 from kerndyno.results.tables.summary import describe_losses
 from kerndyno.results.tables.table import Table, contents_of
 from kerndyno.spec.errors import Error
+from kerndyno.spec.problem import Problem
 from kerndyno.tuning.session import DeviceNames, open_tuners
-from kerndyno.tuning.sweep.make import require_tolerance
+from kerndyno.tuning.sweep.make import chosen_settings, require_tolerance
 from kerndyno.tuning.sweep.outline import listed_points, outline
 from kerndyno.tuning.sweep.pool import nominate
 from kerndyno.tuning.sweep.survey import Survey, Visits, describe_failure, in_lockstep
@@ -50,7 +61,7 @@ def check_table(
 ) -> TableCheck:
     """Measure a table again, afresh, at the sizes that it records. The other keywords are those of `tune`.
 
-    The problems, devices and tolerance default to those that the table was made with.
+    The problems, devices, tolerance and settings default to those that the table was made with.
     """
     contents = contents_of(table if isinstance(table, Table) else Table.load(table))
     tolerance = contents.tolerance if tolerance is None else tolerance
@@ -59,15 +70,20 @@ def check_table(
         raise Error("The table is empty, so there is nothing to check. Its summary() says why.")
     if not problem and not contents.targets:
         raise Error("The table does not record where its problems are. Name the problem file too.")
-    folder = Path() if isinstance(table, Table) else Path(table).parent
-    found = load_problems(problem or [_locate(target, folder) for target in contents.targets])
-    problems = [one for one in found if one.name in by_problem(contents.sections)]
+    found, held_by = load_problems(problem or contents.targets), by_problem(contents.sections)
+    problems = [_as_it_was_given(one, held_by[one.name][0]) for one in found if one.name in held_by]
+    settings = {**tuning, **contents.settings, **chosen_settings(tuning), "fresh": True}
+    try:
+        settings["timing"] = Timing(**settings["timing"]) if isinstance(settings.get("timing"), dict) else None
+        chosen_settings(settings)
+    except TypeError as error:
+        raise Error(f"The table's settings are not valid: {error}. Make it again.") from None
     held = ", ".join(f"{section.problem} on {section.device}" for section in contents.sections)
     nothing = Error(f"The table holds {held}, and none of that was found. Check the target and the device.")
     if not problems:
         raise nothing
     devices = device or list(dict.fromkeys(section.device for section in contents.sections))
-    with open_tuners(problems, devices, **{**tuning, "fresh": True}) as tuners:
+    with open_tuners(problems, devices, **settings) as tuners:
         pairs = [(tuner, own) for tuner in tuners if (own := _section_for(tuner, contents.sections, bool(device)))]
         if not pairs:
             raise nothing
@@ -88,10 +104,15 @@ def check_section(tuner: Tuner, section: Section, tolerance: float) -> TableChec
         for key, word in facts.items()
         if getattr(section, key) != getattr(now, key)
     ]
-    for categories, _ in listed_points(tuner.problem, now):
-        if all(group.categories != categories for group in section.groups):
-            notes.append(f"{Survey(tuner, now, categories).label()} is not in the table.")
-    jobs = [_check_group(Survey(tuner, now, group.categories), group, tolerance) for group in section.groups]
+    listed = listed_points(tuner.problem, now)
+    jobs = [
+        _check_absence(Survey(tuner, now, categories), points[0])
+        for categories, points in listed
+        if all(group.categories != categories for group in section.groups)
+    ]
+    for group in section.groups:
+        points = [point for categories, points in listed if categories == group.categories for point in points]
+        jobs.append(_check_group(Survey(tuner, now, group.categories), group, points, tolerance))
     return _merge([TableCheck(notes=tuple(notes)), *in_lockstep(tuner, jobs)])
 
 
@@ -99,10 +120,9 @@ def _merge(checks: Sequence[TableCheck]) -> TableCheck:
     return TableCheck(tuple(r for check in checks for r in check.reasons), tuple(n for c in checks for n in c.notes))
 
 
-def _locate(target: str, folder: Path) -> str:
-    """A target as it was typed, or else beside the table."""
-    places = (Path(target), folder / target, folder / Path(target).name)
-    return next((str(place) for place in places if place.is_file()), target)
+def _as_it_was_given(problem: Problem, section: Section) -> Problem:
+    axes = {name: values for name, values in section.given.items() if name in problem.axes}
+    return problem.with_axes(**axes) if axes and not problem._changed_axes else problem
 
 
 def _section_for(tuner: Tuner, sections: Sequence[Section], any_device: bool) -> Section | None:
@@ -137,11 +157,20 @@ def _breaking_changes(then: Section, now: Section) -> Iterator[str]:
                 yield f"{candidate} is no longer a config"
 
 
-def _check_group(survey: Survey, group: Group, tolerance: float) -> Visits[TableCheck]:
-    yield from survey.search([score.point for score in group.swept])
+def _check_absence(survey: Survey, point: Point) -> Visits[TableCheck]:
+    yield from survey.search([point])
+    absent = (f"{survey.label()} is not in the table.",)
+    return TableCheck(absent) if survey.ranking(point) else TableCheck(notes=absent)
+
+
+def _check_group(survey: Survey, group: Group, listed: list[Point], tolerance: float) -> Visits[TableCheck]:
+    """At the sizes that it was made with, and at any that the problem has listed since."""
+    swept = [score.point for score in group.swept]
+    added = [point for point in listed if point not in swept]
+    yield from survey.search([*swept, *added])
     shipped = _shipped(group)
     pool = list(dict.fromkeys([*shipped, *nominate(survey)]))
-    recorded = (*group.swept, *group.unseen)
+    recorded = (*group.swept, *group.unseen, *(Score(point, 0.0) for point in added if survey.ranking(point)))
     yield [survey.case(score.point) for score in recorded]
     findings = [_check_point(survey, group, pool, score, tolerance) for score in recorded]
     reasons = [describe_failure(survey.banned[candidate]) + "." for candidate in shipped if candidate in survey.banned]

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from kerndyno.results.tables.fitting import FAILED
 from kerndyno.results.tables.model import Candidate, Group, Node, Point, Score, leaves
-from kerndyno.tuning.sweep.points import inner_points, swept_points, unseen_points
+from kerndyno.tuning.sweep.points import by_volume, dense_points, inner_points, swept_points, unseen_points
 from kerndyno.tuning.sweep.pool import nominate
 from kerndyno.tuning.sweep.ranges import Ranges
 from kerndyno.tuning.sweep.survey import Race, Survey, Visits, describe_failure, usable_time
@@ -22,6 +22,7 @@ class Outcome:
 
 def sweep_group(survey: Survey, listed: list[Point], tolerance: float, seed: int) -> Visits[Outcome]:
     swept = swept_points(listed, survey.steps)
+    swept = by_volume([*swept, *_other_line_ups(survey, swept, seed)])
     yield from survey.search(swept)
     trials = [trial for point in swept for trial in survey.searches[point] if not trial.baseline]
     if trials and all(trial.status == "unsupported" for trial in trials):
@@ -32,6 +33,17 @@ def sweep_group(survey: Survey, listed: list[Point], tolerance: float, seed: int
         group, settled = yield from _attempt(survey, pool, swept, tolerance, seed)
     served = {score.point for score in group.swept} if group else set()
     return Outcome(group, _notes(survey, group), [_failure(survey, point) for point in listed if point not in served])
+
+
+def _other_line_ups(survey: Survey, swept: list[Point], seed: int) -> list[Point]:
+    """A point for each set of kernels that `where` lets compete only between the swept sizes."""
+    if len(survey.section.kernels) < 2 or not any(rules.where for rules in survey.section.kernels.values()):
+        return []
+    met = {frozenset(), *map(survey.kernels_at, swept)}
+    places: dict[frozenset[str], list[Point]] = {}
+    for point in dense_points(swept, survey.steps, seed):
+        places.setdefault(survey.kernels_at(point), []).append(point)
+    return [points[len(points) // 2] for kernels, points in places.items() if kernels not in met]
 
 
 def _attempt(

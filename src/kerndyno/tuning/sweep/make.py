@@ -1,21 +1,23 @@
 """`make_table`: sweep every problem on every device."""
 
 import math
-import os
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
+from kerndyno.measuring.timing import Timing
 from kerndyno.results.tables.document import Contents
 from kerndyno.results.tables.table import Table
 from kerndyno.spec.errors import Error
-from kerndyno.spec.problem import Problem
 from kerndyno.tuning.session import DeviceNames, left_out, open_tuners
+from kerndyno.tuning.station import Settings
 from kerndyno.tuning.sweep.group import sweep_group
 from kerndyno.tuning.sweep.outline import listed_points, outline
 from kerndyno.tuning.sweep.survey import Survey, in_lockstep
 from kerndyno.tuning.targets import Targets
 from kerndyno.tuning.tuner import Tuner
+
+_RECORDED = ("budget", "budget_s", "strategy", "seed", "timeout_s", "timing")
 
 
 def make_table(
@@ -25,21 +27,27 @@ def make_table(
     tolerance: float = 0.02,
     seed: int = 0,
     command: str = "",
-    targets: Sequence[str] | None = None,
     **tuning: Any,
 ) -> Table:
     """Find the fewest size ranges whose choices stay within `tolerance` of the best, and test them on unseen sizes.
 
-    The other keywords are those of `tune`. The table records `command` for its readers, and `targets` (by default the
-    paths and names in `problem`) so that `check_table` can find the problems again.
+    The other keywords are those of `tune`. The table records `command` for its readers.
     """
     require_tolerance(tolerance)
-    if targets is None:
-        given = [problem] if isinstance(problem, Problem | str | os.PathLike) else problem or ()
-        targets = [os.fspath(target) for target in given if not isinstance(target, Problem)]
     with open_tuners(problem, device, seed=seed, **tuning) as tuners:
         contents = sweep(tuners, tolerance, seed)
-    return Table(replace(contents, command=command, targets=tuple(targets), notes=(*contents.notes, *left_out(tuners))))
+    targets = tuple(dict.fromkeys(origin for tuner in tuners if (origin := tuner.problem._origin)))
+    notes, settings = (*contents.notes, *left_out(tuners)), chosen_settings({**tuning, "seed": seed})
+    return Table(replace(contents, command=command, targets=targets, notes=notes, settings=settings))
+
+
+def chosen_settings(tuning: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords that decide what is measured and differ from their defaults, as JSON data."""
+    given, usual = Settings(**{name: tuning[name] for name in _RECORDED if name in tuning}), Settings()
+    chosen = {name: getattr(given, name) for name in _RECORDED if getattr(given, name) != getattr(usual, name)}
+    if (timing := chosen.pop("timing", Timing())) != Timing():
+        chosen["timing"] = {name: value for name, value in asdict(timing).items() if value != getattr(Timing(), name)}
+    return chosen
 
 
 def require_tolerance(tolerance: float) -> None:

@@ -23,6 +23,9 @@ def outline(tuner: Tuner) -> Section:
     for name in sizes:
         if min(problem.axes[name].values) < 0:
             raise Error(f"The axis {name!r} has negative values, so it is no size. Use kd.Axis(..., categorical=True).")
+    for name, axis in problem.axes.items():
+        if len(set(map(str, axis.values))) < len(axis.values):
+            raise Error(f"The axis {name!r} has values that read alike as text, such as 1 and '1'. Keep one of each.")
     section = Section(
         problem=problem.name,
         device=tuner.device.id,
@@ -32,6 +35,7 @@ def outline(tuner: Tuner) -> Section:
         axes=tuple(problem.axes),
         sizes=sizes,
         kernels={kernel.name: _rules(kernel, problem, sizes) for kernel in tuner.kernels if not kernel.baseline},
+        given=problem._changed_axes,
     )
     # Translating every expression now refuses one that no export could hold, before any time is spent.
     fields_for([possible_values(section, [categories for categories, _ in listed_points(problem, section)])])

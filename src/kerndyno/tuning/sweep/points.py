@@ -45,6 +45,14 @@ def inner_points(swept: Sequence[Point], steps: Point, seed: int) -> list[Point]
     return by_volume(points.difference(swept))
 
 
+def dense_points(swept: Sequence[Point], steps: Point, seed: int) -> list[Point]:
+    """Round and odd points all over the sweep: too many to measure, but not to test rules on."""
+    gaps = list(pairwise(by_volume(swept)))
+    along = [round_between(low, high, share / 12, steps) for low, high in gaps for share in range(1, 12)]
+    odd = [_odd_between(low, high, steps) for low, high in pairwise(by_volume({*swept, *along}))]
+    return by_volume({*along, *odd, *inner_points(swept, steps, seed)}.difference(swept))
+
+
 def _odd_between(low: Point, high: Point, steps: Point) -> Point:
     sides = zip(low, high, steps, strict=True)
     # Not the middle, which between powers of two is just past another.

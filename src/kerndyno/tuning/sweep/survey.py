@@ -85,7 +85,7 @@ class Survey:
 
     def search(self, points: Sequence[Point]) -> Visits[None]:
         self.searches |= {point: [] for point in points}
-        possible = [point for point in points if self._has_configs(point)]
+        possible = [point for point in points if self.kernels_at(point)]
         yield [self.case(point) for point in possible]
         for point in possible:
             self.searches[point] = self._measure(point, self.tuner.tune)
@@ -106,13 +106,15 @@ class Survey:
         trials = self._measure(point, lambda case: self.tuner.race(case, choices))
         return Race(dict(zip(candidates, trials, strict=True)))
 
-    def _has_configs(self, point: Point) -> bool:
+    def kernels_at(self, point: Point) -> frozenset[str]:
+        """The kernels of which `where` allows some config there."""
         case, scope = self.case(point), {"device": self.tuner.device}
-        return any(
-            Space(kernel.params, bind_rules(kernel.where, kernel.params, case, kernel.derived, scope)).first()
-            is not None
+        return frozenset(
+            kernel.name
             for kernel in self.tuner.kernels
             if not kernel.baseline
+            and Space(kernel.params, bind_rules(kernel.where, kernel.params, case, kernel.derived, scope)).first()
+            is not None
         )
 
     def _measure(self, point: Point, measure: Callable[[Case], list[Trial]]) -> list[Trial]:

@@ -1,1 +1,4 @@
 """A table as source code: a Python module, a C and C++ header, or a Rust module."""
+
+# At the head of each, so that only generated files are ever written over.
+MARK = "A dispatch table made by kerndyno."

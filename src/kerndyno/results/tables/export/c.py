@@ -1,6 +1,7 @@
 """A table as a header for C99 and C++11."""
 
 import re
+import zlib
 from typing import Any
 
 from kerndyno.results.tables.document import Contents
@@ -189,14 +190,15 @@ def _inert(text: str) -> str:
 def write(contents: Contents) -> str:
     problems = plans(contents.sections)
     prefixes = identifiers([plan.problem for plan in problems], lambda _: False)
-    # With the devices in the guard, two tables of one problem clash aloud instead of one hiding the other.
-    words = [word for section in contents.sections for word in (section.problem, section.device_model)]
-    guard = "_".join(["KERNDYNO", *re.findall(r"[A-Za-z0-9]+", " ".join(dict.fromkeys(words))), "H"]).upper()
+    code = [block for plan in problems for block in _CWriter(plan, prefixes[plan.problem]).blocks()]
+    # With a digest in the guard, two tables of one problem clash aloud instead of one hiding the other.
+    words = re.findall(r"[A-Za-z0-9]+", " ".join(plan.problem for plan in problems))
+    guard = "_".join(["KERNDYNO", *words, f"{zlib.crc32(ascii(code).encode()):08x}", "H"]).upper()
     blocks = [
         "\n".join(["/*", *(f" * {_inert(line)}".rstrip() for line in heading(contents)), " */"]),
         f"#ifndef {guard}\n#define {guard}",
         "#include <stdbool.h>\n#include <stdint.h>\n#include <string.h>",
-        *(block for plan in problems for block in _CWriter(plan, prefixes[plan.problem]).blocks()),
+        *code,
         "#endif",
     ]
     return "\n\n".join(blocks) + "\n"

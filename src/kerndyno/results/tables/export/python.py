@@ -31,10 +31,11 @@ def lookup(*, problem=None, device=None, **case):
     if case.keys() != set(axes):
         raise ValueError(f"A lookup in {problem} takes these axes: {', '.join(axes)}.")
     for name in sizes:
-        if case[name] < 0 or case[name] != int(case[name]):
+        if isinstance(case[name], str) or case[name] < 0 or case[name] != int(case[name]):
             raise ValueError(f"{name}={case[name]!r} is not a size. Pass an integer, 0 or more.")
         case[name] = int(case[name])
-    choice = choose(*[case[name] for name in axes], device)
+    values = [getattr(case[name], "__name__", case[name]) for name in axes]  # np.float32 is "float32"
+    choice = choose(*values, device)
     if choice is None:
         raise ValueError(f"`where` forbids every choice that the table of {problem} has for {case}.")
     return choice'''

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from kerndyno.results.tables.document import Contents
+from kerndyno.results.tables.export import MARK
 from kerndyno.results.tables.summary import describe_losses
 from kerndyno.spec.values import format_case
 
@@ -41,7 +42,7 @@ def size_factors(size: int) -> list[str]:
 
 def heading(contents: Contents) -> list[str]:
     """Where the table came from. No user's text is in the first two lines, where Python looks for an encoding."""
-    lines = ["A dispatch table made by kerndyno. To change it, make it again.", ""]
+    lines = [f"{MARK} To change it, make it again.", ""]
     lines += [f"Command: {contents.command or 'kerndyno.make_table()'}", f"Tolerance: {contents.tolerance * 100:g}%"]
     for section in contents.sections:
         driver = f", driver {section.driver}" if section.driver else ""
