@@ -221,3 +221,27 @@ def test_heavy_headers_are_precompiled_and_change_nothing(language, header, tmp_
     assert list(cache_dir.glob("tmp/*/*.gch")) or "clang" in compiler.name.lower()
     del compiler
     assert not list(cache_dir.glob("tmp/*"))
+
+
+def test_a_cpp_template_is_an_entry(tmp_path):
+    text = 'namespace a { template <class V, int C> void k(V* x) { static_assert(C < 9, "too many"); *x = C; } }'
+    slots = (Slot("x", np.dtype("float32"), True),)
+    assert build("cpp", text, tmp_path, {"N": 2}, "a::k<float, N>", slots).code
+    with pytest.raises(kd.CompileError, match="too many") as raised:
+        build("cpp", text, tmp_path, {"N": 9}, "a::k<float, N>", slots)
+    assert "kerndyno_" not in str(raised.value)
+
+
+@languages
+def test_an_unclosed_brace_is_the_sources_own_error(language, tmp_path):
+    with pytest.raises(kd.CompileError, match=r"expected|brace") as raised:
+        build(language, "KERNEL k(int* x) { if (*x) { *x = 1; }", tmp_path, slots=(Slot("x", np.dtype("int32"), True),))
+    assert "entry=" not in str(raised.value)
+    assert "kerndyno_" not in str(raised.value)
+
+
+@pytest.mark.parametrize("text", ["int g(void); void k(int* x) { *x = g(); }", "inline void k(int* x) {}"])
+def test_a_link_error_is_shown(text, tmp_path):
+    with pytest.raises(kd.CompileError, match="undefined") as raised:
+        build("c", text, tmp_path, slots=(Slot("x", np.dtype("int32"), True),))
+    assert "incompatible" not in str(raised.value)

@@ -4,11 +4,13 @@ import json
 import os
 import pty
 import shutil
+import signal
 import subprocess
 import sys
+import time
 
 import pytest
-from kit import ROOT, cli
+from kit import ROOT, cli, is_running, wait_for
 
 import kerndyno as kd
 
@@ -167,3 +169,27 @@ def test_a_bad_results_file_is_refused_by_name(text, words, tmp_path):
     (tmp_path / "r.json").write_text(text)
     with pytest.raises(kd.Error, match=rf"r\.json.*{words}"):
         kd.Results.load(tmp_path / "r.json")
+
+
+def wrapped_compiler(tmp_path, monkeypatch, script):
+    (tmp_path / "cc.sh").write_text(f'{script}\nexec cc "$@"\n')
+    monkeypatch.setenv("CC", f"sh {tmp_path / 'cc.sh'}")
+
+
+def test_a_compiler_without_openmp_is_noted(tmp_path, monkeypatch):
+    wrapped_compiler(tmp_path, monkeypatch, 'case "$*" in *-fopenmp*) exit 1;; esac')
+    done = cli("bench", "copy", "--device", "cpu", "--axis", "n=1K")
+    assert (done.returncode, "has no OpenMP, so copy.c ran on one core" in done.stdout) == (0, True)
+
+
+def test_ctrl_c_ends_the_compilers_too(tmp_path, monkeypatch):
+    wrapped_compiler(tmp_path, monkeypatch, f'case "$*" in *-DSLOW*) echo $$ > {tmp_path}/pid; sleep 60;; esac')
+    problem = write(tmp_path)
+    problem.write_text(problem.read_text().replace("params=", 'options=["-DSLOW"], params='))
+    command = [sys.executable, "-m", "kerndyno", "tune", problem]
+    with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as run:
+        compiler = int(wait_for(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text()))
+        time.sleep(0.2)
+        run.send_signal(signal.SIGINT)
+        assert run.wait(20) == 130
+    assert not is_running(compiler)

@@ -68,6 +68,8 @@ def with_args(**changed):
         (lambda: kd.Kernel("k.c", params={"A": []}), "no values"),
         (lambda: kd.Kernel("k.c", params={"A B": [1]}), "must be a name"),
         (lambda: kd.Kernel("k.c", params={"A": [1]}, default={"a": 1}), "Did you mean 'A'"),
+        (lambda: kd.Kernel("k.c", params=[1, 2]), "must be a dict"),
+        (lambda: tune(problem(reference=lambda x: 2j * x)), "is complex"),
         (lambda: kd.Axis([6], multiple_of=4), "not a multiple"),
         (lambda: kd.Out(4, "flaot32"), "not a type"),
         (lambda: problem({"params": {"n": [1]}}), "two meanings"),

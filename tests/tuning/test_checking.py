@@ -1,5 +1,7 @@
 """A wrong kernel is never `ok`, and a right one is never `wrong`."""
 
+import platform
+
 import numpy as np
 import pytest
 from kit import TWICE, by, kernel, statuses, tune, twice, twice_kernel, twice_problem
@@ -219,3 +221,33 @@ def test_every_kind_of_type_is_compared(device, dtype):
     results = tune(kd.Problem("types", args=args, reference=lambda x: x, kernels=kernels))
     assert statuses(results, "BAD") == {0: "ok", 1: "wrong"}
     assert "1 of 33 values. First, y[32]" in by(results, "BAD")[1].message
+
+
+@pytest.mark.parametrize("looks_done", ["*flag == 1", "y[0] == 2 * x[0]"])
+def test_a_kernel_that_skips_work_which_looks_done_never_wins(device, looks_done):
+    source = f"""KERNEL k(float* x, float* y, int n, int* flag) {{
+      const int skip = LAZY && {looks_done};
+      spin(skip ? 20 : 500);
+      if (!skip) {{ {TWICE} }}
+      ONCE *flag = 1;
+    }}"""
+    made = kernel(device, source, params={"LAZY": [1, 0]}, scratch={"flag": kd.Scratch(1, "int32")})
+    results = tune(twice_problem([made]))
+    assert {lazy: trial.status for lazy, trial in by(results, "LAZY").items()} == {1: "wrong", 0: "ok"}
+    assert "its last run left" in by(results, "LAZY")[1].message
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="sets the x86 control register")
+def test_a_kernels_floating_point_mode_bends_neither_the_check_nor_the_next_kernel():
+    body = """if (MODE == 0) {
+    #pragma omp parallel
+        __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040);
+      }
+    #pragma omp parallel for
+      FOR(i, n) y[i] = MODE == 1 ? 0 : 2 * x[i];"""
+
+    def args(n):
+        return {"x": kd.In(np.full(n, 1e-40, np.float32)), "y": kd.Out(n, "float32"), "n": np.int32(n)}
+
+    results = tune(twice_problem([twice_kernel("cpu", body, params={"MODE": [0, 1, 2]})], args=args))
+    assert statuses(results, "MODE") == {0: "wrong", 1: "wrong", 2: "ok"}

@@ -160,6 +160,12 @@ def test_a_fingerprint_follows_what_a_function_uses():
         exec(f"def peak(y): return {helper}\ndef make(limit): return lambda y: peak(y * WEIGHTS) < limit", scope)
         return fingerprint(scope["make"](limit))
 
+    def with_class(limit):
+        base = type("Base", (), {"limit": limit})
+        child = type("Child", (base,), {})
+        return fingerprint(lambda y: y < child.limit)
+
+    assert with_class(1) == with_class(1) != with_class(2)
     assert made() == made()
     assert len({made(), made(limit=2), made(helper="y.min()"), made(weights=(1, 3))}) == 4
 

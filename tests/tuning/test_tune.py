@@ -155,7 +155,9 @@ def test_bench_takes_the_default_then_the_tuned_config_then_the_given_one():
 
 def test_fixed_runs_give_that_many_samples_in_a_tuning_run():
     results = kd.tune(
-        twice("cpu", SPIN, params={"US": [100, 110]}), timing=kd.Timing(warmup=1, runs=7, statistic="min")
+        twice("cpu", SPIN, params={"US": [100, 110]}),
+        timeout_s=1e9,
+        timing=kd.Timing(warmup=1, runs=7, statistic="min"),
     )
     assert [(len(trial.samples_s), trial.stop_reason) for trial in results.trials] == [(7, "runs")] * 2
     assert results.best[0].time_s == min(results.best[0].samples_s)

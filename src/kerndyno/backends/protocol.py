@@ -94,6 +94,12 @@ class Compiler(Protocol):
     def identity(self) -> str:
         """Changes whenever the same text could compile differently."""
 
+    def caveats(self, unit: Unit) -> list[str]:
+        """What the user should know about how this source will be compiled."""
+
+    def cancel(self) -> None:
+        """End the compiles that are under way, as far as that can be done. The compiler is not used again."""
+
     def translate(self, variant: Variant) -> str:
         """The whole text that `compile` compiles."""
 

@@ -82,6 +82,12 @@ class Rig:
     def poison(self, byte: int) -> tuple[Fill, ...]:
         return tuple(Fill(b.data, byte) for b in self.buffers.values() if b.plan.role in ("out", "scratch"))
 
+    def poison_inside(self) -> tuple[Fill, ...]:
+        """The middle third of each output, so that a kernel which skips work that looks done goes on to skip it."""
+        outputs = [(b.data, b.plan.dtype.itemsize) for b in self.buffers.values() if b.plan.role == "out"]
+        ends = [(data, data.nbytes // size // 3 * size) for data, size in outputs]
+        return tuple(Fill(data.part(end, data.nbytes - 2 * end), POISONS[0]) for data, end in ends)
+
     def outputs(self) -> dict[str, Array]:
         return {
             name: dtypes.from_bytes(self._backend.read(buffer.data), buffer.plan.shape, buffer.plan.dtype)

@@ -124,11 +124,13 @@ def with_clocks(measurement: Measurement, clocks: Clocks) -> Measurement:
 
 def pooled(rounds: Sequence[Measurement], stop_reason: str) -> Measurement:
     """All the rounds of one candidate as one measurement, with the clocks of its slowest-clocked round."""
-    busy, wall = ([value for m in rounds if (value := getattr(m, name))] for name in ("busy_s", "wall_s"))
+    samples_s = [sample for measurement in rounds for sample in measurement.samples_s]
+    busy_shares = [m.busy_s / m.median_s for m in rounds if m.busy_s]
+    wall = [m.wall_s for m in rounds if m.wall_s]
     return replace(
         min(rounds, key=lambda m: (not m.throttled, m.clock_mhz or 0)),
-        samples_s=[sample for measurement in rounds for sample in measurement.samples_s],
+        samples_s=samples_s,
         stop_reason=stop_reason,
-        busy_s=median(busy) if busy else None,
+        busy_s=median(busy_shares) * median(samples_s) if busy_shares else None,
         wall_s=median(wall) if wall else None,
     )

@@ -19,7 +19,7 @@ def as_shape(shape: Shape) -> tuple[int, ...]:
     try:
         whole = tuple(operator.index(size) for size in sizes)
     except TypeError:
-        raise Error(f"A shape is an integer or a tuple of integers, not {shape!r}. Divide with //.") from None
+        raise Error(f"A shape is an integer or a tuple of integers, not {repr(shape)[:60]}. Divide with //.") from None
     if any(size < 0 for size in whole):
         raise Error(f"The shape {whole} has a negative size. Check how it is computed.")
     return whole

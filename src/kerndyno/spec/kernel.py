@@ -13,7 +13,7 @@ from kerndyno.spec.expressions import Expression
 from kerndyno.spec.launch import Launch, Step
 from kerndyno.spec.rules import Where, conditions
 from kerndyno.spec.source import language_of, read_source
-from kerndyno.spec.values import distinct, plain, require_identifier
+from kerndyno.spec.values import distinct, named, plain, require_identifier
 
 StrPath = str | os.PathLike[str]
 
@@ -66,10 +66,16 @@ class Kernel:
         self.name = name or (self.path.name if self.path else self.entry)
         if not self.name:
             raise Error("A kernel given as source= needs entry=, the name of the function to run.")
-        self.params = {key: distinct(values, f"The parameter {key!r}") for key, values in (params or {}).items()}
-        self.default = {key: plain(value, f"The default of {key!r}") for key, value in (default or {}).items()}
+        self.params = {
+            key: distinct(values, f"The parameter {key!r}") for key, values in named(params, "`params`").items()
+        }
+        self.default = {
+            key: plain(value, f"The default of {key!r}") for key, value in named(default, "`default`").items()
+        }
         self.where = conditions(where, f"`where` of {self.name}")
-        self.derived = {key: Expression(text, f"`derived` of {self.name}") for key, text in (derived or {}).items()}
+        self.derived = {
+            key: Expression(text, f"`derived` of {self.name}") for key, text in named(derived, "`derived`").items()
+        }
         self.constants = self._callback(constants or {}, "constants")
         self.args = None if args is None else listed(args)
         self.symbols = listed(symbols)

@@ -10,7 +10,7 @@ from kerndyno.spec import dtypes
 from kerndyno.spec.callbacks import Callback
 from kerndyno.spec.errors import Error, suggest
 from kerndyno.spec.kernel import Kernel
-from kerndyno.spec.values import Case, as_one_of, distinct, plain, require_identifier
+from kerndyno.spec.values import Case, as_one_of, distinct, named, plain, require_identifier
 
 RESERVED = ("rng", "device")
 
@@ -72,7 +72,7 @@ class Problem:
         self.bytes = self._callback(bytes, "bytes")
         self.flops = self._callback(flops, "flops")
         if cases is None:
-            self._set_axes({key: _axis(key, values) for key, values in (axes or {}).items()})
+            self._set_axes({key: _axis(key, values) for key, values in named(axes, "`axes`").items()})
         else:
             self._set_cases(cases)
         self.args.require({*self.axes, *RESERVED})

@@ -39,6 +39,12 @@ def distinct(values: Any, what: str) -> tuple[Any, ...]:
     return tuple(dict.fromkeys(sorted(listed, key=str) if isinstance(values, set | frozenset) else listed))
 
 
+def named(given: Any, what: str) -> Mapping[str, Any]:
+    if not isinstance(given, Mapping | None):
+        raise Error(f"{what} must be a dict that maps each name to its value or values, not {given!r}.")
+    return given or {}
+
+
 def require_identifier(name: Any, what: str) -> None:
     if not (isinstance(name, str) and name.isascii() and name.isidentifier()):
         raise Error(f"{what} {name!r} must be a name: ASCII letters, digits and underscores.")

@@ -175,6 +175,8 @@ def _as_value(argument: Argument) -> Any:
 def _as_output(value: Any, output: Out | InOut, what: str) -> Array:
     try:
         array = np.asarray(value)
+        if array.dtype.kind == "c" and output.dtype.kind != "c":
+            raise Error(f"{what} is complex, and the output is {output.dtype}. Return its .real, or its abs().")
         with np.errstate(all="ignore"):
             cast = array.astype(output.dtype, copy=False)
     except (TypeError, ValueError, OverflowError) as error:

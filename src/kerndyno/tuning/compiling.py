@@ -60,5 +60,7 @@ class CompilePool:
                 future.cancel()
 
     def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        self._pool.shutdown(wait=False, cancel_futures=True)
+        self.compiler.cancel()
+        self._pool.shutdown()
         cache.trim()

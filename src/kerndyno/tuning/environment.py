@@ -24,7 +24,10 @@ def describe(tuners: Sequence[Tuner]) -> dict[str, Any]:
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",
         "git_commit": _commit(tuners[0].kernels[0].folder),
         "devices": {
-            tuner.device.id: {**{name: getattr(tuner.device, name) for name in described}, "compiler": tuner.compiler}
+            tuner.device.id: {
+                **{name: getattr(tuner.device, name) for name in described},
+                "compiler": tuner.compiler.name,
+            }
             for tuner in tuners
         },
     }

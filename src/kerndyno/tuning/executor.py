@@ -62,6 +62,12 @@ class Executor:
                 first_wall_s = sampler.wall()
             if fault := self._verify(rig):
                 return Outcome("wrong", fault.message, resources=resources, spoils_worker=fault.strayed)
+        if request.keep:
+            with self.backend.sampler(Run((*rig.restore(), *rig.poison_inside()), timed)) as sampler:
+                sampler.wall()
+            if fault := self._verify(rig):
+                message = f"It relies on what its last run left in its scratch or outputs. {fault.message}"
+                return Outcome("wrong", message, resources=resources, spoils_worker=fault.strayed)
         if request.timing:
             measurement = self._measure(request, rig, timed, first_wall_s)
             if fault := self._verify(rig):

@@ -1,6 +1,7 @@
 """A digest of a user's function that changes when it, or anything of theirs that it uses, is edited."""
 
 import functools
+import sys
 import sysconfig
 import types
 from collections.abc import Iterator, Mapping
@@ -50,7 +51,9 @@ def _members(value: Any) -> list[Any] | None:
     if isinstance(value, types.ModuleType | type):
         file = getattr(value, "__file__", None)
         if isinstance(value, type) and not value.__flags__ & 256:  # 256 marks the immutable types of C code
-            return [value.__qualname__, *(v for v in vars(value).values() if isinstance(v, types.FunctionType))]
+            own = [item for item in vars(value).items() if not item[0].startswith("__") or callable(item[1])]
+            installed = str(getattr(sys.modules.get(value.__module__), "__file__", "")).startswith(_INSTALLED)
+            return [value.__qualname__] if installed else [value.__qualname__, own, value.__bases__]
         if not file or file.startswith(_INSTALLED) or not Path(file).is_file():
             return [value.__name__]
         return [
@@ -59,6 +62,8 @@ def _members(value: Any) -> list[Any] | None:
         ]
     if isinstance(value, functools.partial):
         return [value.func, value.args, value.keywords]
+    if isinstance(value, staticmethod | classmethod | property):
+        return [value.fget if isinstance(value, property) else value.__func__]
     if isinstance(value, types.MethodType):
         return [value.__func__, value.__self__]
     if isinstance(value, Mapping):

@@ -59,7 +59,8 @@ class Job:
 class RunJob:
     """Check one run unless `trusted`; then, with a `timing`, time it and check again.
 
-    With `keep`, the binary stays loaded, with whatever it remembers, for the next request that brings it.
+    With `keep`, a second run is checked, on whatever the first left in its outputs and scratch; and the binary stays
+    loaded, with whatever it remembers, for the next request that brings it.
     """
 
     binary: Binary

@@ -26,6 +26,7 @@ _BOOT = (
     "main(int(sys.argv[1]), int(sys.argv[2]))"
 )
 _SETUP_LIMIT_S = 600.0
+_LONGEST_WAIT_S = 2e6  # 23 days: about the most that poll takes
 _OUTPUT_TAIL_BYTES = 1000
 
 
@@ -76,7 +77,7 @@ class _Child:
 
     def receive(self, timeout_s: float) -> Any:
         try:
-            if not self._connection.poll(max(timeout_s, 0)):
+            if not self._connection.poll(min(max(timeout_s, 0), _LONGEST_WAIT_S)):
                 raise TimeoutError
             reply = self._connection.recv()
         except (EOFError, ConnectionError):

@@ -31,9 +31,9 @@ class Tuner:
     def __init__(self, problem: Problem, station: Station) -> None:
         self.problem, self.device, self._station = problem, station.device, station
         self.kernels = tuple(kernel for kernel in problem.kernels if kernel.language in self.device.languages)
-        self.compiler = station.pool.compiler.name
-        self.notes: list[str] = []
+        self.compiler = station.pool.compiler
         self._planners = {kernel.name: Planner(kernel) for kernel in self.kernels}
+        self.notes = [note for planner in self._planners.values() for note in self.compiler.caveats(planner.unit)]
         self.source_hash = digest([planner.unit.digest for planner in self._planners.values()])[:16]
         self._cases = Prefetcher(problem, self.device)
         self._fresh: Future[CaseData] | None = None

@@ -55,6 +55,8 @@ _WANTED = [
 
 def glue(calls: Sequence[Call], language: str, spellings: dict[str, str]) -> str:
     """For call number i, a function `kerndyno_call_i` that takes an array of the arguments' addresses."""
+    if not calls:
+        return ""
     lines = [line_marker(1, _ENTRY), _CPP_ADAPTORS if language == "cpp" else ""]
     lines += [f"#pragma GCC diagnostic {setting}" for setting in (*_NARROWING, *_DIAGNOSTICS[language])]
     for index, call in enumerate(calls):
@@ -62,12 +64,12 @@ def glue(calls: Sequence[Call], language: str, spellings: dict[str, str]) -> str
         slots = list(enumerate(call.slots or ()))
         # The type is in the text so that the cache cannot skip the check of a buffer of another type.
         lines += [f"struct kerndyno_{index}_{at}; /* {slot.dtype.name} */" for at, slot in slots if slot.is_buffer]
-        linkage = 'extern "C" ' if language == "cpp" else ""
+        linkage, pointer = ('extern "C" ', "auto") if language == "cpp" else ("", f"__typeof__(&{call.entry})")
         lines += [
             line_marker(1, _ENTRY),
             f'{linkage}__attribute__((__visibility__("default"))) void kerndyno_call_{index}(void** kerndyno_args) {{',
             # Through a volatile pointer, so that the kernel is compiled once and not inlined here again.
-            f"  __typeof__(&{call.entry}) volatile kerndyno_entry = &{call.entry};",
+            f"  {pointer} volatile kerndyno_entry = &{call.entry};",
             "  (void)kerndyno_entry; (void)kerndyno_args;",
             line_marker(1, _ARGUMENTS.format(index)),
         ]
@@ -90,7 +92,7 @@ def _argument(call: Call, index: int, position: int, slot: Slot, language: str, 
 
 
 def explain_failure(log: str, calls: Sequence[Call]) -> Exception:
-    """The error for a failed compile: the user's source, a missing entry, or arguments that do not fit."""
+    """For a source that compiles by itself: a missing entry, arguments that do not fit, or a failed instantiation."""
     theirs = _without_glue(log)
     errors = [line for line in log.splitlines() if re.search(r"\berror: ", line)]
     if not errors or not errors[0].startswith("<"):
@@ -113,7 +115,9 @@ def require_pointer_fit(log: str, calls: Sequence[Call]) -> None:
 
 
 def _without_glue(log: str) -> str:
-    return re.split(r"^<(?:entry|arguments \d+)>", log, maxsplit=1, flags=re.MULTILINE)[0].strip() or log.strip()
+    """A diagnostic is a line and the indented ones after it."""
+    diagnostics = re.split(r"\n(?=\S)", log)
+    return "\n".join(d for d in diagnostics if "undefined reference" in d or not re.search("^<|kerndyno_", d)).strip()
 
 
 def _pointee(spelling: str) -> Parameter | None:

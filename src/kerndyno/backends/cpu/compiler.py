@@ -1,11 +1,13 @@
 """Compiles C and C++ with the system's compiler, for this processor."""
 
+import contextlib
 import dataclasses
 import os
 import platform
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -22,7 +24,7 @@ from kerndyno.backends.cpu.precompiled import PrecompiledHeaders
 from kerndyno.backends.macros import refuse_redefinition, with_constants
 from kerndyno.backends.protocol import Binary, Unavailable, Unit, Variant
 from kerndyno.spec.dtypes import PACKED, DType
-from kerndyno.spec.errors import CompileError, Unsupported
+from kerndyno.spec.errors import CompileError, Error, Unsupported
 
 TIMEOUT_S = 600
 _CANDIDATES = {"c": ("CC", "cc", "gcc", "clang"), "cpp": ("CXX", "c++", "g++", "clang++")}
@@ -35,6 +37,11 @@ class Toolchain:
     command: tuple[str, ...]
     language: str
     macros: dict[str, str]
+
+    @property
+    def name(self) -> str:
+        version = self.macros.get("__VERSION__", "").strip('"')
+        return version if "__clang__" in self.macros else f"gcc {version}"
 
     @property
     def has_float16(self) -> bool:
@@ -89,23 +96,39 @@ def toolchain(language: str) -> Toolchain:
     raise Unavailable(f"{shlex.join(command)} fails: {done.stderr.strip()}\nSet {variable} to gcc or clang.")
 
 
-def _run(command: list[str], text: str, folder: Path | None) -> subprocess.CompletedProcess[str]:
-    try:
-        return subprocess.run(
-            command,
-            input=text,
-            capture_output=True,
-            encoding="utf-8",
-            errors="surrogateescape",
-            cwd=folder,
-            # Huge pages for the compiler's heap save it a sixth of its time on small sources.
-            env={"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", **os.environ, "LC_ALL": "C"},
-            timeout=TIMEOUT_S,
-            # Ctrl-C must not reach the compiler: its death would pass for a compile error of the config.
-            start_new_session=True,
-        )
-    except subprocess.TimeoutExpired:
-        raise CompileError(f"error: the compiler did not finish within {TIMEOUT_S} s") from None
+def _run(
+    command: list[str], text: str, folder: Path | None, running: set[int] | None = None
+) -> subprocess.CompletedProcess[str]:
+    """`running` holds the id of its process group meanwhile."""
+    running = set() if running is None else running
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        errors="surrogateescape",
+        cwd=folder,
+        # Huge pages for the compiler's heap save it a sixth of its time on small sources.
+        env={"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", **os.environ, "LC_ALL": "C"},
+        # Ctrl-C must not reach the compiler: its death would pass for a compile error of the config.
+        start_new_session=True,
+    ) as process:
+        running.add(process.pid)
+        try:
+            output, log = process.communicate(text, TIMEOUT_S)
+        except subprocess.TimeoutExpired:
+            raise CompileError(f"error: the compiler did not finish within {TIMEOUT_S} s") from None
+        finally:
+            running.discard(process.pid)
+            if process.returncode is None:
+                _kill(process.pid)
+    return subprocess.CompletedProcess(command, process.returncode, output, log)
+
+
+def _kill(group: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(group, signal.SIGKILL)
 
 
 def _command(unit: Unit) -> list[str]:
@@ -122,18 +145,31 @@ def _precompile(unit: Unit, header: Path) -> bool:
 class SystemCompiler:
     def __init__(self) -> None:
         self._headers = PrecompiledHeaders(_precompile)
+        self._used: set[str] = set()
+        self._running: set[int] = set()
+        self._cancelled = False
 
     @property
     def name(self) -> str:
-        tools = toolchain("c")
-        version = tools.macros.get("__VERSION__", "").strip('"')
-        return version if "__clang__" in tools.macros else f"gcc {version}"
+        return " and ".join(dict.fromkeys(toolchain(language).name for language in sorted(self._used) or ["c"]))
 
     @property
     def identity(self) -> str:
         return toolchain("c").digest
 
+    def caveats(self, unit: Unit) -> list[str]:
+        tools = toolchain(unit.language)
+        if "_OPENMP" in tools.macros or not re.search(r"[Pp]ragma\W+omp", unit.text):
+            return []
+        return [f"{tools.name} has no OpenMP, so {unit.name} ran on one core. For clang, install libomp-dev."]
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        for group in list(self._running):
+            _kill(group)
+
     def translate(self, variant: Variant) -> str:
+        self._used.add(variant.unit.language)
         tools = toolchain(variant.unit.language)
         glue = calls.glue(variant.calls, tools.language, tools.spellings)
         return f"/* {tools.digest} */\n{with_constants(variant, tools.spell)}{glue}"
@@ -143,11 +179,17 @@ class SystemCompiler:
         refuse_redefinition(log, variant)
         if code is None:
             self._refuse_missing_arithmetic(variant)
+            # An unclosed brace shows only in the glue that follows, so the source gets to speak for itself.
+            alone, own_log = self._build(dataclasses.replace(variant, calls=()))
+            if alone is None:
+                raise CompileError(own_log.strip())
             raise calls.explain_failure(log, variant.calls)
         calls.require_pointer_fit(log, variant.calls)
         return Binary(code, [{} for _ in variant.calls])
 
     def _build(self, variant: Variant) -> tuple[bytes | None, str]:
+        if self._cancelled:
+            raise Error("The run has ended.")
         unit = variant.unit
         with tempfile.TemporaryDirectory(dir=cache_folder("tmp")) as folder:
             library = Path(folder) / "kernel.so"
@@ -155,7 +197,7 @@ class SystemCompiler:
             command += ["-Wl,--no-undefined"] if sys.platform == "linux" else []
             if "__clang__" not in toolchain(unit.language).macros:
                 command += ["-fno-use-linker-plugin", *self._headers.flags(variant)]
-            done = _run(command, self.translate(variant), unit.folder)
+            done = _run(command, self.translate(variant), unit.folder, self._running)
             log = done.stderr.encode(errors="surrogateescape").decode(errors="replace")
             return library.read_bytes() if done.returncode == 0 and library.exists() else None, log
 

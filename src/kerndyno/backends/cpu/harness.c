@@ -1,4 +1,5 @@
 // Times kernels from native code, where a call costs nanoseconds, and works the memory system.
+#include <fenv.h>
 #include <math.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -69,9 +70,18 @@ EXPORT void evict(void** args) {
 #endif
 }
 
+// The way of rounding, and whether subnormals are flushed.
+static int floating_point_mode(void) {
+  volatile float tiny = 1e-40f;
+  return 2 * fegetround() + (tiny + tiny == 0);
+}
+
 // Takes `count` samples: each runs `before` once, then times `repeats` passes over `timed`.
 EXPORT void sample(const Operation* before, size_t before_count, const Operation* timed, size_t timed_count,
                    size_t repeats, size_t count, int64_t* elapsed_ns) {
+  fenv_t environment;
+  fegetenv(&environment);
+  const int mode = floating_point_mode();
 #ifdef _OPENMP
   const int threads = omp_get_max_threads();
 #endif
@@ -86,4 +96,10 @@ EXPORT void sample(const Operation* before, size_t before_count, const Operation
     omp_set_num_threads(threads);  // a kernel's own choice must not carry over to the next one
 #endif
   }
+  // Nor must its floating-point mode, which would also bend the checking.
+  if (floating_point_mode() != mode) {
+#pragma omp parallel
+    fesetenv(&environment);
+  }
+  fesetenv(&environment);
 }

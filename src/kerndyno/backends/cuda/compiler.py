@@ -1,5 +1,6 @@
 """Compiles CUDA C++ to a cubin with NVRTC. It needs neither a GPU nor a driver."""
 
+import dataclasses
 import os
 import re
 from functools import cached_property
@@ -10,7 +11,7 @@ from cuda.bindings import nvrtc
 
 from kerndyno.backends.cuda import INSTALL, headers
 from kerndyno.backends.macros import line_marker, refuse_redefinition, require_entry, with_constants
-from kerndyno.backends.protocol import Binary, Unavailable, Variant
+from kerndyno.backends.protocol import Binary, Unavailable, Unit, Variant
 from kerndyno.backends.signatures import Kind, Parameter
 from kerndyno.spec.errors import CompileError, InvalidLaunch
 
@@ -46,11 +47,18 @@ class Nvrtc:
         sizes = [path.stat().st_size for path in versions if path.exists()]
         return repr((self.name, self._arch, sizes, headers.STAND_INS))
 
+    def caveats(self, unit: Unit) -> list[str]:
+        return []
+
+    def cancel(self) -> None:
+        """Nothing: NVRTC runs in this process, and is waited for."""
+
     def translate(self, variant: Variant) -> str:
         for call in variant.calls:
             require_entry(call.entry)
         entries = " ".join(call.entry for call in variant.calls)
-        return f"{with_constants(variant, headers.spell)}{line_marker(1, '<entry>')}\n{_DESCRIBE}// {entries}\n"
+        glue = f"{line_marker(1, '<entry>')}\n{_DESCRIBE}// {entries}\n" if entries else ""
+        return with_constants(variant, headers.spell) + glue
 
     def compile(self, variant: Variant) -> Binary:
         text = self.translate(variant).encode(errors="surrogateescape")
@@ -77,6 +85,9 @@ class Nvrtc:
         log = raw_log.rstrip(b"\0").decode(errors="replace")
         refuse_redefinition(log, variant)
         if failed:
+            if variant.calls and "<entry>" in log:
+                # An unclosed brace shows only in what follows, so the source gets to speak for itself.
+                self.compile(dataclasses.replace(variant, calls=()))
             raise _explain_failure(log or failed.name, variant)
         code = bytes(_checked(nvrtc.nvrtcGetCUBINSize(program)))
         if not code:
