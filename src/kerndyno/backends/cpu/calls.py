@@ -45,11 +45,12 @@ template <int kerndyno_size> struct kerndyno_record {
 };
 """
 
-_TAG = r"kerndyno_(?P<call>\d+)_(?P<position>\d+)"
+_TAG = r"kerndyno_(?P<call>\d+)_(?P<number>\d+)"
 _WANTED = [
     re.compile(rf"expected .*?(?P<type>[^']*)'}}? but argument is of type 'struct {_TAG}"),  # gcc, C
     re.compile(rf"passing 'struct {_TAG} \*' to parameter of type .*?'(?P<type>[^']*)'\)? \["),  # clang, C
     re.compile(rf"kerndyno_wanted = (?P<type>[^;]*); kerndyno_tag = {_TAG}"),  # gcc, C++
+    re.compile(r"<arguments (?P<call>\d+)>:(?P<number>\d+):\d+: warning: 'operator (?P<type>[^'<]*)"),  # clang, C++
 ]
 
 
@@ -61,7 +62,7 @@ def glue(calls: Sequence[Call], language: str, spellings: dict[str, str]) -> str
     lines += [f"#pragma GCC diagnostic {setting}" for setting in (*_NARROWING, *_DIAGNOSTICS[language])]
     for index, call in enumerate(calls):
         require_entry(call.entry)
-        slots = list(enumerate(call.slots or ()))
+        slots = list(enumerate(call.slots or (), 1))  # one to a line, so these are their line numbers too
         # The type is in the text so that the cache cannot skip the check of a buffer of another type.
         lines += [f"struct kerndyno_{index}_{at}; /* {slot.dtype.name} */" for at, slot in slots if slot.is_buffer]
         linkage, pointer = ('extern "C" ', "auto") if language == "cpp" else ("", f"__typeof__(&{call.entry})")
@@ -74,14 +75,14 @@ def glue(calls: Sequence[Call], language: str, spellings: dict[str, str]) -> str
             line_marker(1, _ARGUMENTS.format(index)),
         ]
         if call.slots is not None:
-            values = [_argument(call, index, position, slot, language, spellings) for position, slot in slots]
+            values = [_argument(call, index, number, slot, language, spellings) for number, slot in slots]
             lines.append("  kerndyno_entry(" + ",\n    ".join(values) + ");")
         lines.append("}")
     return "\n".join(lines) + "\n"
 
 
-def _argument(call: Call, index: int, position: int, slot: Slot, language: str, spellings: dict[str, str]) -> str:
-    address, tag = f"kerndyno_args[{position}]", f"kerndyno_{index}_{position}"
+def _argument(call: Call, index: int, number: int, slot: Slot, language: str, spellings: dict[str, str]) -> str:
+    address, tag = f"kerndyno_args[{number - 1}]", f"kerndyno_{index}_{number}"
     if slot.is_buffer:
         return f"kerndyno_buffer<{tag}>{{{address}}}" if language == "cpp" else f"(struct {tag}*){address}"
     if slot.dtype.name in spellings:
@@ -111,7 +112,7 @@ def require_pointer_fit(log: str, calls: Sequence[Call]) -> None:
     for pattern in _WANTED:
         for match in pattern.finditer(log):
             if parameter := _pointee(match["type"]):
-                require_argument_fit(calls[int(match["call"])], int(match["position"]), parameter)
+                require_argument_fit(calls[int(match["call"])], int(match["number"]) - 1, parameter)
 
 
 def _without_glue(log: str) -> str:
