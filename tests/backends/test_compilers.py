@@ -1,6 +1,7 @@
 """Both compilers, which need no device."""
 
 import platform
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from kerndyno.backends.protocol import Call, Slot, Variant
 from kerndyno.backends.signatures import require_fit
 from kerndyno.spec.errors import ArgumentMismatch, InvalidLaunch
 from kerndyno.spec.source import read_source
+from kerndyno.tuning.compiling import CompilePool
 
 
 def compiler_for(language):
@@ -245,3 +247,35 @@ def test_a_link_error_is_shown(text, tmp_path):
     with pytest.raises(kd.CompileError, match="undefined") as raised:
         build("c", text, tmp_path, slots=(Slot("x", np.dtype("int32"), True),))
     assert "incompatible" not in str(raised.value)
+
+
+@languages
+def test_headers_as_windows_saves_them(language, tmp_path):
+    folder = tmp_path / "mes données"
+    (folder / "inc").mkdir(parents=True)
+    files = {"inc/outer.h": '#include "../inner.h"\n', "inner.h": "#define TWO \\\n  2\n#if BAD\n#error here\n#endif\n"}
+    for name, text in files.items():
+        (folder / name).write_text(text, encoding="utf-8-sig", newline="\r\n")
+    text = '#include "inc/outer.h"\nKERNEL k(int* x) { *x = TWO; }'
+    assert build(language, text, folder, {"BAD": 0}).code
+    with pytest.raises(kd.CompileError, match=r"inner\.h[:(]4") as raised:
+        build(language, text, folder, {"BAD": 1})
+    assert "cache" not in str(raised.value)
+
+
+def test_textures_and_cooperative_groups_compile(tmp_path):
+    text = """#include <cooperative_groups.h>
+    KERNEL k(float* x, cudaTextureObject_t t) {
+      cooperative_groups::this_grid().sync();
+      *x = tex1Dfetch<float>(t, 0);
+    }"""
+    assert build("cuda", text, tmp_path).code
+
+
+@languages
+def test_an_error_in_the_source_is_stored_but_a_missing_header_is_not(language, tmp_path):
+    pool, lasting = CompilePool(compiler_for(language), shares_cores=False), []
+    for text in ("#error no", "#include <absent.h>"):
+        variant = Variant(make_unit("k", text, language, tmp_path), {}, (Call("k"),))
+        lasting.append(pool.build(SimpleNamespace(variant=variant)).lasting)
+    assert lasting == [True, False]

@@ -13,7 +13,7 @@ from kerndyno.tuning.messages import Outcome
 from kerndyno.tuning.plans import Plan
 
 # Causes that lie outside the source, and may be gone next time: a missing header or library, a full disk, a kill.
-_PASSING = re.compile(r"No such file|not open|not found|cannot find|No space|Killed|terminated|did not finish")
+_PASSING = re.compile(r"No such file|not open|not found|cannot find|No space|Killed|signal|did not finish")
 
 
 class CompilePool:

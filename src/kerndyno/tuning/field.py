@@ -18,7 +18,7 @@ from kerndyno.tuning.station import Station, digest
 
 PRUNE_FACTOR = 3.0
 # A search only has to find the finalists, which are then timed properly.
-_SEARCH_MAX_S = 0.01
+_SEARCH_MAX_S = 0.005
 
 
 @dataclass(eq=False)

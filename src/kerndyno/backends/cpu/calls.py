@@ -30,9 +30,11 @@ _DIAGNOSTICS = {
 _NARROWING = ['error "-Wconversion"', 'error "-Wfloat-conversion"', 'ignored "-Wsign-conversion"']
 
 _CPP_ADAPTORS = """
+template <class kerndyno_wanted, class kerndyno_tag> [[deprecated]] void kerndyno_wants() {}
 template <class kerndyno_tag> struct kerndyno_buffer {
   void* kerndyno_address;
-  template <class kerndyno_wanted> [[deprecated]] operator kerndyno_wanted*() const {
+  template <class kerndyno_wanted> operator kerndyno_wanted*() const {
+    kerndyno_wants<kerndyno_wanted, kerndyno_tag>();
     return (kerndyno_wanted*)kerndyno_address;
   }
 };
@@ -50,7 +52,7 @@ _WANTED = [
     re.compile(rf"expected .*?(?P<type>[^']*)'}}? but argument is of type 'struct {_TAG}"),  # gcc, C
     re.compile(rf"passing 'struct {_TAG} \*' to parameter of type .*?'(?P<type>[^']*)'\)? \["),  # clang, C
     re.compile(rf"kerndyno_wanted = (?P<type>[^;]*); kerndyno_tag = {_TAG}"),  # gcc, C++
-    re.compile(r"<arguments (?P<call>\d+)>:(?P<number>\d+):\d+: warning: 'operator (?P<type>[^'<]*)"),  # clang, C++
+    re.compile(rf"'kerndyno_wants<(?P<type>[^',]*), {_TAG}>'"),  # clang, C++
 ]
 
 
@@ -58,11 +60,11 @@ def glue(calls: Sequence[Call], language: str, spellings: dict[str, str]) -> str
     """For call number i, a function `kerndyno_call_i` that takes an array of the arguments' addresses."""
     if not calls:
         return ""
-    lines = [line_marker(1, _ENTRY), _CPP_ADAPTORS if language == "cpp" else ""]
-    lines += [f"#pragma GCC diagnostic {setting}" for setting in (*_NARROWING, *_DIAGNOSTICS[language])]
+    lines = [f"#pragma GCC diagnostic {setting}" for setting in (*_NARROWING, *_DIAGNOSTICS[language])]
+    lines += [line_marker(1, _ENTRY), _CPP_ADAPTORS if language == "cpp" else ""]
     for index, call in enumerate(calls):
         require_entry(call.entry)
-        slots = list(enumerate(call.slots or (), 1))  # one to a line, so these are their line numbers too
+        slots = list(enumerate(call.slots or (), 1))
         # The type is in the text so that the cache cannot skip the check of a buffer of another type.
         lines += [f"struct kerndyno_{index}_{at}; /* {slot.dtype.name} */" for at, slot in slots if slot.is_buffer]
         linkage, pointer = ('extern "C" ', "auto") if language == "cpp" else ("", f"__typeof__(&{call.entry})")

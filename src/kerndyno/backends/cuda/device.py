@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -12,7 +13,7 @@ from cuda.bindings import driver as cu
 from kerndyno.backends.cuda import launches, nvml
 from kerndyno.backends.cuda.driver import checked
 from kerndyno.backends.cuda.launches import Memory, Module, address
-from kerndyno.backends.cuda.queues import Queues
+from kerndyno.backends.cuda.queues import Queues, compile_support
 from kerndyno.backends.cuda.sampler import GpuSampler
 from kerndyno.backends.protocol import (
     Binary,
@@ -51,12 +52,14 @@ class Gpu:
 
     def __init__(self, info: DeviceInfo) -> None:
         self.info = info
-        checked(cu.cuInit(0))
-        device = checked(cu.cuDeviceGet(info.index))
-        self._bus_id = checked(cu.cuDeviceGetPCIBusId(32, device)).partition(b"\0")[0].decode().strip()
-        self._context = checked(cu.cuDevicePrimaryCtxRetain(device))
+        with ThreadPoolExecutor(1) as meanwhile:
+            support = meanwhile.submit(compile_support, info)
+            checked(cu.cuInit(0))
+            device = checked(cu.cuDeviceGet(info.index))
+            self._bus_id = checked(cu.cuDeviceGetPCIBusId(32, device)).partition(b"\0")[0].decode().strip()
+            self._context = checked(cu.cuDevicePrimaryCtxRetain(device))
         with self.current():
-            self._queues = Queues(info)
+            self._queues = Queues(info, support.result())
             self._busy = self._queues.own_launch(
                 "kerndyno_busy", 256 * info.limits["multiprocessors"], int(_BUSY_S * 1e9)
             )

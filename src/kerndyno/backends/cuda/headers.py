@@ -1,10 +1,17 @@
 """The headers that NVRTC compiles against: CUDA's own, and stand-ins for the host's standard ones."""
 
+import codecs
+import dataclasses
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from cuda import pathfinder
 
+from kerndyno.backends.cache import cache_folder
+from kerndyno.backends.protocol import Unit
 from kerndyno.spec.dtypes import PACKED, DType
 from kerndyno.spec.errors import Unsupported
 
@@ -74,3 +81,24 @@ def cuda_include_dirs() -> list[Path]:
     ):
         dirs.append(Path(crt))
     return dirs
+
+
+@contextmanager
+def without_byte_order_marks(unit: Unit) -> Iterator[tuple[Unit, str]]:
+    """NVRTC cannot read a header that starts with one. Gives the unit over clean copies, and the prefix of those."""
+    if not any(_has_mark(path) for path in unit.headers):
+        yield unit, ""
+        return
+    with tempfile.TemporaryDirectory(dir=cache_folder("tmp")) as root:
+        folder, *dirs = (Path(root + str(path.resolve())) for path in (unit.folder, *unit.include_dirs))
+        copies = {Path(root + str(path)): path for path in unit.headers}
+        for needed in (folder, *dirs, *(copy.parent for copy in copies)):
+            needed.mkdir(parents=True, exist_ok=True)
+        for copy, path in copies.items():
+            copy.write_bytes(path.read_bytes().removeprefix(codecs.BOM_UTF8))
+        yield dataclasses.replace(unit, folder=folder, include_dirs=(*dirs, *unit.include_dirs)), root
+
+
+def _has_mark(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(3) == codecs.BOM_UTF8

@@ -15,7 +15,7 @@ from kerndyno.backends.cuda.compiler import Nvrtc
 from kerndyno.backends.cuda.driver import checked
 from kerndyno.backends.cuda.launches import Memory, Module, PackedLaunch, address
 from kerndyno.backends.includes import own_unit
-from kerndyno.backends.protocol import Copy, DeviceInfo, Fill, Region, Variant
+from kerndyno.backends.protocol import Binary, Copy, DeviceInfo, Fill, Region, Variant
 from kerndyno.spec.launch import Launch
 
 _BLOCK = 256
@@ -23,13 +23,17 @@ _BLOCK = 256
 _GATE_LIMIT_NS = 50_000_000
 
 
+def compile_support(info: DeviceInfo) -> Binary:
+    unit = own_unit(Path(__file__).with_name("support.cu"), "cuda")
+    return compile_cached(Nvrtc(info.arch), Variant(unit, {}, ()))
+
+
 class Queues:
     """Made once per device, with its context current, and kept until the process ends."""
 
-    def __init__(self, info: DeviceInfo) -> None:
+    def __init__(self, info: DeviceInfo, support: Binary) -> None:
         self._info = info
-        unit = own_unit(Path(__file__).with_name("support.cu"), "cuda")
-        self._support = Module(compile_cached(Nvrtc(info.arch), Variant(unit, {}, ())))
+        self._support = Module(support)
         self._streams: list[Any] = []
         self._events: list[Any] = []
         self.main = self.stream(0)
