@@ -20,6 +20,7 @@ import numpy as np
 import kerndyno as kd
 
 PROBLEMS = {"cpu": "matmul", "cuda": "gemm"}
+ROUNDS = {"cpu": 5, "cuda": 1}  # on the CPU, the machine's drift is large beside the ratio; the median round is shown
 
 # Kernel Tuner's C functions time themselves, and return milliseconds.
 SELF_TIMING = """
@@ -89,18 +90,24 @@ def time_in_turn(device, problem, winners):
     return {trial.kernel: trial.median_s for trial in kd.bench(race, device, store=False).trials}
 
 
+def ratio(runs):
+    return runs["Kernel Tuner"][0] / runs["kerndyno"][0]
+
+
 def main(device, tuner=None):
     job = import_module(f"problems.{PROBLEMS[device]}")
     problem = getattr(job, PROBLEMS[device])
     if tuner:
         print(json.dumps(TUNERS[tuner](device, job, problem)))
         return
-    runs = {tuner: in_new_process(device, tuner) for tuner in TUNERS}
+    rounds = [{tuner: in_new_process(device, tuner) for tuner in TUNERS} for _ in range(ROUNDS[device])]
+    rounds.sort(key=ratio)
+    runs = rounds[len(rounds) // 2]
     times_s = time_in_turn(device, problem, {tuner: config for tuner, (_, _, config) in runs.items()})
     print(f"{problem.name} on {kd.device(device).model}, with {len(os.sched_getaffinity(0))} cores")
     for tuner, (elapsed_s, count, config) in runs.items():
         print(f"{tuner:<13}{elapsed_s:6.2f} s for {count} configs; winner {times_s[tuner] * 1e3:.4f} ms {config}")
-    print(f"kerndyno is {runs['Kernel Tuner'][0] / runs['kerndyno'][0]:.2f} times as fast.")
+    print(f"kerndyno is {ratio(runs):.2f} times as fast. In each round: {', '.join(f'{ratio(r):.2f}' for r in rounds)}")
 
 
 if __name__ == "__main__":

@@ -2,8 +2,8 @@
 
 import re
 from collections import deque
-from collections.abc import Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from itertools import islice
 
 from kerndyno.backends import cache, host
@@ -38,21 +38,27 @@ class CompilePool:
                 self._failures[key] = Outcome("unsupported", str(error))
         return self._failures[key]
 
-    def build_all(self, plans: Iterable[Plan], hurried: bool = False) -> Generator[tuple[Plan, Binary | Outcome]]:
-        """In order. Where the kernels run on the compiler's cores, nothing compiles while the caller has control."""
-        ahead = host.cores() * (2 if hurried else 12)
+    def build_all(
+        self, plans: Iterable[Plan], report: Callable[[int, int], None], hurried: bool = False
+    ) -> Generator[tuple[Plan, Binary | Outcome]]:
+        """In order. Where the kernels run on the compiler's cores, nothing compiles while the caller has control.
+
+        There they compile in long bursts, because cores stand idle at the end of each, and `report` follows those.
+        """
+        ahead = host.cores() * (2 if hurried else 64 if self._shares_cores else 12)
         remaining = iter(plans)
         pending: deque[tuple[Plan, Future[Binary | Outcome]]] = deque()
         try:
             while True:
                 if not (self._shares_cores and pending):
-                    pending.extend(
-                        (p, self._pool.submit(self.build, p)) for p in islice(remaining, ahead - len(pending))
-                    )
+                    more = islice(remaining, ahead - len(pending))
+                    pending.extend((plan, self._pool.submit(self.build, plan)) for plan in more)
+                    burst = [future for _, future in pending] if self._shares_cores else []
+                    for done, future in enumerate(as_completed(burst), 1):
+                        future.result()
+                        report(done, len(burst))
                 if not pending:
                     return
-                if self._shares_cores:
-                    wait([future for _, future in pending])
                 plan, future = pending.popleft()
                 yield plan, future.result()
         finally:

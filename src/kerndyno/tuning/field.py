@@ -4,6 +4,7 @@ import math
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import xxhash
 
@@ -70,7 +71,8 @@ class Field:
                 yield self._add(plan, key, stored, reused=True)
             else:
                 missing.append(plan)
-        with closing(self.station.pool.build_all(missing, hurried)) as built:
+        report = partial(self.station.report, f"Compiling {self.data.label}")
+        with closing(self.station.pool.build_all(missing, report, hurried)) as built:
             for plan, binary in built:
                 key = self._key(plan)
                 if isinstance(binary, Outcome):

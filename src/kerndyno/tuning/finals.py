@@ -56,9 +56,11 @@ def _line_up(field: Field) -> list[Candidate]:
         return correct
     rivals = [candidate for candidate in correct if league(candidate.plan) is None]
     margin = _HOST_MARGIN if field.station.device.is_host else _DEVICE_MARGIN
-    close = [c for c in rivals if _least_s(c) <= margin * rivals[0].time_s][:_MOST_FINALISTS]
+    close = [c for c in rivals if _least_s(c) <= margin * rivals[0].time_s]
+    if field.station.device.is_host:
+        close.sort(key=_least_s)  # other programs only ever add time, and they can sway the median of a few samples
     best_of_each_kernel = {c.plan.kernel.name: c for c in reversed(correct)}
-    return list(dict.fromkeys([*close, *best_of_each_kernel.values()]))
+    return list(dict.fromkeys([*close[:_MOST_FINALISTS], *best_of_each_kernel.values()]))
 
 
 def _least_s(candidate: Candidate) -> float:

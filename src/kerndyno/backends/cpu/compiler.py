@@ -109,8 +109,7 @@ def _run(
         encoding="utf-8",
         errors="surrogateescape",
         cwd=folder,
-        # Huge pages for the compiler's heap save it a sixth of its time on small sources.
-        env={"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", **os.environ, "LC_ALL": "C"},
+        env={**os.environ, "LC_ALL": "C"},
         # Ctrl-C must not reach the compiler: its death would pass for a compile error of the config.
         start_new_session=True,
     ) as process:
