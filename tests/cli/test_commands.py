@@ -193,3 +193,9 @@ def test_ctrl_c_ends_the_compilers_too(tmp_path, monkeypatch):
         run.send_signal(signal.SIGINT)
         assert run.wait(20) == 130
     assert not is_running(compiler)
+
+
+def test_an_ascii_terminal_still_gets_the_table(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    done = cli("bench", "copy", "--device", "cpu", "--axis", "n=64K")
+    assert (done.returncode, "GB/s" in done.stdout) == (0, True)

@@ -2,12 +2,16 @@
 
 import json
 import os
+import time
+from contextlib import closing
 
 import numpy as np
 import pytest
 from kit import LAUNCH, QUICK, TWICE, by, kernel, statuses, tune, twice, twice_kernel, twice_problem
 
 import kerndyno as kd
+from kerndyno.backends.cpu.compiler import SystemCompiler
+from kerndyno.tuning.compiling import CompilePool
 
 SPIN = f"spin(US); {TWICE}"
 
@@ -205,3 +209,22 @@ def test_a_run_leaves_no_file_handle_or_temporary_file(cache_dir):
     tune(problem, store=False)
     assert len(os.listdir("/proc/self/fd")) <= handles  # noqa: PTH208
     assert not list((cache_dir / "tmp").iterdir())
+
+
+@pytest.mark.parametrize("shares_cores", [True, False])
+def test_compiling_runs_ahead_but_never_beside_timing_on_the_same_cores(shares_cores):
+    pool, building, overlapped = CompilePool(SystemCompiler(), shares_cores), set(), False
+
+    def build(plan):
+        building.add(plan)
+        time.sleep(0.003)
+        building.remove(plan)
+        return -plan
+
+    pool.build, built = build, []
+    with closing(pool):
+        for pair in pool.build_all(range(150), lambda done, total: None):
+            built.append(pair)
+            overlapped |= bool(building)
+    assert built == [(plan, -plan) for plan in range(150)]
+    assert overlapped != shares_cores

@@ -1,5 +1,6 @@
 """The command line: arguments and terminal output. It imports nothing heavy until a command runs."""
 
+import io
 import sys
 
 import typer
@@ -34,6 +35,8 @@ def _root(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # for µ and ± in an ASCII locale
     try:
         app(prog_name="kerndyno")
     except kd.Error as error:
