@@ -65,16 +65,15 @@ class Field:
 
     def enter(self, plans: Sequence[Plan], hurried: bool = False) -> Generator[Entry]:
         """Those in the store come first, so that the leader is known before anything is measured."""
-        missing = []
+        missing: dict[str, Plan] = {}
         for plan in plans:
             if stored := self._recall(key := self._key(plan)):
                 yield self._add(plan, key, stored, reused=True)
             else:
-                missing.append(plan)
+                missing[key] = plan
         report = partial(self.station.report, f"Compiling {self.data.label}")
-        with closing(self.station.pool.build_all(missing, report, hurried)) as built:
-            for plan, binary in built:
-                key = self._key(plan)
+        with closing(self.station.pool.build_all(missing.values(), report, hurried)) as built:
+            for key, (plan, binary) in zip(missing, built, strict=True):
                 if isinstance(binary, Outcome):
                     entry = self._add(plan, key, Candidate(key, binary, None))
                 else:

@@ -76,25 +76,8 @@ class Tuner:
     def bench(self, case: Case, pinned: Config, store: Store) -> list[Trial]:
         """One config per kernel: what is `pinned`, over the nearest tuned config, over the kernel's default."""
         field = Field(self._station, self._cases.get(case), prune=False, all_finalists=True)
-        plans = []
-        for planner in self._planners.values():
-            own = {
-                name: as_one_of(pinned[name], known) for name, known in planner.kernel.params.items() if name in pinned
-            }
-            usual = planner.space(field.data)
-            known = [(tuned.case, tuned.config) for tuned in store.tuned(self._tuned_key(planner))]
-            stored = [config for config in self._nearest(known, case) if config in usual]
-            if not stored and own.keys() != planner.kernel.params.keys():
-                note = (
-                    f"{planner.kernel.name} is not tuned on {self.device.id} as it now is, so it ran at its defaults."
-                )
-                self.notes += [] if note in self.notes else [note]
-            spaces = (planner.space(field.data, {**base, **own}) for base in (*stored[:1], planner.kernel.default, {}))
-            config = next((config for space in spaces if (config := space.first()) is not None), None)
-            if config is not None:
-                plans.append(planner.plan(field.data, config))
-            elif own:
-                raise Error(f"`where` of {planner.kernel.name} forbids {format_config(own)} for {field.data.label}.")
+        configs = {p: self._config_to_bench(p, field.data, pinned, store) for p in self._planners.values()}
+        plans = [planner.plan(field.data, config) for planner, config in configs.items() if config is not None]
         if not plans:
             raise self._empty(field.data)
         for done, _ in enumerate(field.enter(plans), 1):
@@ -103,6 +86,23 @@ class Tuner:
 
     def close(self) -> None:
         self._cases.close()
+
+    def _config_to_bench(self, planner: Planner, data: CaseData, pinned: Config, store: Store) -> Config | None:
+        """None where `where` allows the kernel no config for this case."""
+        kernel, usual = planner.kernel, planner.space(data)
+        own = {name: as_one_of(pinned[name], values) for name, values in kernel.params.items() if name in pinned}
+        known = [(tuned.case, tuned.config) for tuned in store.tuned(self._tuned_key(planner))]
+        stored = [config for config in self._nearest(known, data.case) if config in usual]
+        if not stored and own.keys() != kernel.params.keys():
+            note = f"{kernel.name} is not tuned on {self.device.id} as it now is, so it ran at its defaults."
+            if note not in self.notes:
+                self.notes.append(note)
+        for base in (*stored[:1], kernel.default, {}):
+            if (config := planner.space(data, {**base, **own}).first()) is not None:
+                return config
+        if own:
+            raise Error(f"`where` of {kernel.name} forbids {format_config(own)} for {data.label}.")
+        return None
 
     def _keep_tuned(self, planner: Planner, field: Field, best: Trial) -> None:
         """A short search does not displace a faster config that it never tried."""
