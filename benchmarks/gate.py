@@ -7,6 +7,7 @@
 The exit status is 1 if a target is missed.
 """
 
+import os
 import sys
 import time
 from collections import Counter
@@ -67,6 +68,7 @@ ON_THE_CPU = {
     "arithmetic": lambda scale: problem("arithmetic", CHAIN["c"], round(1000 * scale), 4096),
     "memory": lambda scale: problem("memory", STREAM, round(10 * scale), 2**20),
 }
+CHANGES = {"identical": (1, 20), "10% slower": (1.1, 5), "10% faster": (0.9, 5)}  # the work's scale, and comparisons
 
 
 def show(label, rows):
@@ -90,14 +92,20 @@ def on_the_cpu(saved):
         sides = [kd.bench(one, "cpu", store=False) if saved else one for one in (make(1), make(scale))]
         return kd.compare(*sides).rows[0]
 
-    met = True
+    met, loads, every = True, [], {change: [] for change in CHANGES}
     for name, make in ON_THE_CPU.items():
-        same = [once(make, 1) for _ in range(20)]
-        show(f"{name}, identical", same)
-        slower = show(f"{name}, 10% slower", [once(make, 1.1) for _ in range(5)])
-        faster = show(f"{name}, 10% faster", [once(make, 0.9) for _ in range(5)])
-        false_alarms = sum(row.regression if saved else row.verdict in ("slower", "faster") for row in same)
-        met &= false_alarms <= 1 and not faster and (saved or slower == 5)
+        rows, failed = {}, {}
+        for change, (scale, count) in CHANGES.items():
+            rows[change] = [once(make, scale) for _ in range(count)]
+            failed[change] = show(f"{name}, {change}", rows[change])
+            every[change] += rows[change]
+            loads.append(os.getloadavg()[0])
+        alarms = sum(row.regression if saved else row.verdict in ("slower", "faster") for row in rows["identical"])
+        met &= alarms <= 1 and not failed["10% faster"] and (saved or failed["10% slower"] == len(rows["10% slower"]))
+    totals = [f"{change} {sum(row.regression for row in rows)} of {len(rows)}" for change, rows in every.items()]
+    verdicts = [row.verdict for rows in every.values() for row in rows]
+    print(f"In all, the gate failed: {', '.join(totals)}. Unclear: {verdicts.count('unclear')} of {len(verdicts)}.")
+    print(f"The load average was {min(loads):.1f} to {max(loads):.1f}.")
     return met
 
 

@@ -25,11 +25,15 @@ recorded = cache(read_recording)
 
 
 def ours(strategy, path, seed):
-    """For each budget, the times of the configs that a search tries; None where one fails."""
+    """For each budget, the times of the configs tried (None where one fails); and the evaluations made."""
     if len(recorded(path).times_ms) <= max(BUDGETS):
-        return [one_search(strategy, path, budget, seed) for budget in BUDGETS]
+        return counted([one_search(strategy, path, budget, seed) for budget in BUDGETS])
     longest = one_search(strategy, path, max(BUDGETS), seed)  # a shorter search is the start of a longer one
-    return [longest[:budget] for budget in BUDGETS]
+    return [longest[:budget] for budget in BUDGETS], len(longest)
+
+
+def counted(searches):
+    return searches, sum(map(len, searches))
 
 
 def one_search(strategy, path, budget, seed):
@@ -50,7 +54,7 @@ def kernel_tuner_space(path):
 
 
 def kernel_tuner(path, seed):
-    return [one_grey_wolf_search(path, budget, seed) for budget in BUDGETS]
+    return counted([one_grey_wolf_search(path, budget, seed) for budget in BUDGETS])
 
 
 def one_grey_wolf_search(path, budget, seed):
@@ -91,16 +95,18 @@ def score(path, times_ms):
 
 
 def report(name, search, paths, seeds):
-    print(f"\n{name:32}" + "".join(f"{budget:>8}" for budget in BUDGETS) + "    s/seed")
+    print(f"\n{name:32}" + "".join(f"{budget:>8}" for budget in BUDGETS) + "    configs  ms/evaluation")
     table = []
     for path in paths:
         recorded(path)
         began = time.perf_counter()
-        runs = list(zip(*(search(path, seed) for seed in seeds), strict=True))
-        seed_s = (time.perf_counter() - began) / len(seeds)
+        searches, evaluations = zip(*(search(path, seed) for seed in seeds), strict=True)
+        each_ms = 1e3 * (time.perf_counter() - began) / sum(evaluations)
+        runs = list(zip(*searches, strict=True))
         table.append([[score(path, run) for run in row] for row in runs])
         means = "".join(f"{statistics.fmean(row):8.3f}" for row in table[-1])
-        print(f"  {path.name.partition('.')[0]:30}{means}{seed_s:10.2f}", flush=True)
+        configs = len(recorded(path).times_ms)
+        print(f"  {path.name.partition('.')[0]:30}{means}{configs:11,}{each_ms:15.2f}", flush=True)
     by_seed = np.mean(table, axis=0)
     print(f"  {'mean':30}" + "".join(f"{mean:8.3f}" for mean in by_seed.mean(axis=1)))
     print(f"  {'standard error':30}" + "".join(f"{e:8.3f}" for e in by_seed.std(axis=1, ddof=1) / len(seeds) ** 0.5))
