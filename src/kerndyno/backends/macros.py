@@ -49,6 +49,12 @@ def require_entry(entry: str) -> None:
         raise Error(f"{entry!r} is not the name of a function. Pass entry= with the one to run.")
 
 
+def checked_entries(variant: Variant) -> list[str]:
+    for call in variant.calls:
+        require_entry(call.entry)
+    return [call.entry for call in variant.calls]
+
+
 def refuse_redefinition(log: str, variant: Variant) -> None:
     """Compilers only warn when a source redefines a constant, and then every config is the same program."""
     for line in log.splitlines():

@@ -1,6 +1,7 @@
 """PyTorch's and CuPy's arrays. Neither is imported here: whoever holds such an array has done that."""
 
 import sys
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,12 @@ def address_of(array: Any) -> int:
     return int(
         array.data_ptr() if framework == "torch" else array.data.ptr if framework == "cupy" else array.ctypes.data
     )
+
+
+def cuda_bytes(address: int, nbytes: int, owner: object = None) -> Any:
+    """GPU memory in the form that either library takes with no copy. It keeps `owner` alive."""
+    interface = {"shape": (nbytes,), "typestr": "|u1", "data": (address, False), "version": 2}
+    return SimpleNamespace(__cuda_array_interface__=interface, owner=owner)
 
 
 def is_dense(array: Any) -> bool:

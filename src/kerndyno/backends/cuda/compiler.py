@@ -12,10 +12,10 @@ from cuda.bindings import nvrtc
 
 from kerndyno.backends.cuda import INSTALL, headers
 from kerndyno.backends.macros import (
+    checked_entries,
     line_marker,
     refuse_redefinition,
     refuse_static_shared,
-    require_entry,
     with_constants,
 )
 from kerndyno.backends.protocol import Binary, Unavailable, Unit, Variant
@@ -61,9 +61,7 @@ class Nvrtc:
         """Nothing: NVRTC runs in this process, and is waited for."""
 
     def translate(self, variant: Variant) -> str:
-        for call in variant.calls:
-            require_entry(call.entry)
-        entries = " ".join(call.entry for call in variant.calls)
+        entries = " ".join(checked_entries(variant))
         glue = f"{line_marker(1, '<entry>')}\n{_DESCRIBE}// {entries}\n" if entries else ""
         return with_constants(variant, headers.spell) + glue
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import wraps
-from types import SimpleNamespace
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
@@ -33,6 +32,7 @@ from kerndyno.backends.protocol import (
 )
 from kerndyno.spec.dtypes import INTEGERS, MANTISSA_BITS, Array
 from kerndyno.spec.errors import Error
+from kerndyno.spec.frameworks import cuda_bytes
 
 _BUSY_S = 1e-3
 
@@ -99,8 +99,7 @@ class Gpu:
         return data
 
     def share(self, region: Region) -> Any:
-        interface = {"shape": (region.nbytes,), "typestr": "|u1", "data": (address(region), False), "version": 2}
-        return SimpleNamespace(__cuda_array_interface__=interface, region=region)
+        return cuda_bytes(address(region), region.nbytes, owner=region)
 
     @_in_context
     def finish(self) -> None:

@@ -4,7 +4,6 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from typing import Self
 
 from cuda.bindings import driver as cu
 
@@ -12,6 +11,7 @@ from kerndyno.backends.cuda import cupti
 from kerndyno.backends.cuda.cupti import Record
 from kerndyno.backends.cuda.driver import checked
 from kerndyno.backends.cuda.queues import LONGEST_GATE_S, Queues
+from kerndyno.backends.cuda.recording import CuptiSampler
 from kerndyno.backends.intervals import span_and_busy
 from kerndyno.backends.protocol import Batch, Invoke, Run
 from kerndyno.spec.errors import Unsupported
@@ -24,7 +24,7 @@ _UNGATED = (
 )
 
 
-class InvokeSampler:
+class InvokeSampler(CuptiSampler):
     """Several launches are timed behind a gate, so that the host's pace stays out, if the gate proves to hold them.
 
     The callable runs in the caller's own context. `current` makes the back end's current for its own work.
@@ -33,27 +33,11 @@ class InvokeSampler:
     def __init__(
         self, queues: Queues, current: Callable[[], AbstractContextManager[None]], run: Run, invoke: Invoke
     ) -> None:
+        super().__init__(with_copies=True)
         self._queues, self._current, self._run, self._invoke = queues, current, run, invoke
-        self._cupti: cupti.Cupti | None = None
-        self._no_cupti = ""
         self._gate: bool | None = False if run.once else None  # None until it has been tried
         self._latest_host_s = 0.0
         self.host_s: float | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._release_cupti()
-
-    def take(self, count: int) -> Batch:
-        if not self._no_cupti:
-            try:
-                return self._take_by_cupti(count)
-            except cupti.NoCupti as reason:
-                self._no_cupti = str(reason)
-        note = f"Timed by the host's clock, which includes launching: {self._no_cupti}."
-        return Batch([self.wall() for _ in range(count)], None, "wall", note=note)
 
     def wall(self) -> float:
         self._release_cupti()  # it slows launching down
@@ -87,14 +71,17 @@ class InvokeSampler:
         timer, note = ("cupti-ungated", _UNGATED) if exposed else ("cupti", "")
         return Batch(spans_s, busy_s, timer, note=note, kernels_s=list(map(_by_name, runs)))
 
+    def _take_otherwise(self, count: int, why: str) -> Batch:
+        note = f"Timed by the host's clock, which includes launching: {why}."
+        return Batch([self.wall() for _ in range(count)], None, "wall", note=note)
+
     def _record(self, count: int, gated: bool) -> list[list[Record]]:
         """The callable's own records for each run; if `gated`, for each run that the gate held."""
         if not self._cupti:
             self._wait()
-            cupti.load().start(with_copies=True)
-            self._cupti = cupti.load()
+        recorder = self._hold_cupti()
         in_time = [self._run_once(gated) for _ in range(count)]
-        runs = cupti.marked_runs(self._cupti.drain())
+        runs = cupti.marked_runs(recorder.drain())
         if len(runs) != count:
             raise cupti.NoCupti("CUPTI's records did not match the calls")
         own = [[record for record in run if record.name != b"kerndyno_gate"] for run in runs]
@@ -138,11 +125,6 @@ class InvokeSampler:
             checked(cu.cuCtxSynchronize())
         with self._current():
             checked(cu.cuCtxSynchronize())
-
-    def _release_cupti(self) -> None:
-        if self._cupti:
-            self._cupti.stop()
-            self._cupti = None
 
 
 def _current_streams() -> list[object]:

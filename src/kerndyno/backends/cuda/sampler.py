@@ -1,7 +1,6 @@
 """Times a run on the GPU: by CUPTI, or else by events."""
 
 import time
-from typing import Self
 
 from cuda.bindings import driver as cu
 
@@ -9,12 +8,13 @@ from kerndyno.backends.cuda import cupti
 from kerndyno.backends.cuda.driver import checked
 from kerndyno.backends.cuda.launches import PackedLaunch, function_of
 from kerndyno.backends.cuda.queues import Queues, order
+from kerndyno.backends.cuda.recording import CuptiSampler
 from kerndyno.backends.protocol import Batch, Dispatch, Fill, Run
-from kerndyno.spec.errors import Error
 
 
-class GpuSampler:
+class GpuSampler(CuptiSampler):
     def __init__(self, queues: Queues, run: Run) -> None:
+        super().__init__(may_rerun=not run.once)
         self._queues, self._run = queues, run
         self._fills = [
             queues.own_launch("timed_fill", fill.target.nbytes // 16, fill.target, fill.target.nbytes, fill.byte)
@@ -28,25 +28,6 @@ class GpuSampler:
             (PackedLaunch(function_of(step), step.launch, step.args), queues.stream(labels.index(step.launch.stream)))
             for step in dispatches
         ]
-        self._cupti: cupti.Cupti | None = None
-        self._no_cupti = ""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._release_cupti()
-
-    def take(self, count: int) -> Batch:
-        if not self._no_cupti:
-            try:
-                return self._take_by_cupti(count)
-            except cupti.NoCupti as reason:
-                self._no_cupti, has_run = str(reason), self._cupti is not None
-                self._release_cupti()
-                if has_run and self._run.once:
-                    raise Error(f"The launch was made, but not timed: {reason}. Time it with Device.time.") from None
-        return self._take_by_events(count)
 
     def wall(self) -> float:
         self._release_cupti()  # it slows launching down
@@ -64,18 +45,16 @@ class GpuSampler:
         self._queues.wait()
 
     def _take_by_cupti(self, count: int) -> Batch:
-        if not self._cupti:
-            cupti.load().start()
-            self._cupti = cupti.load()
+        recorder = self._hold_cupti()
         for _ in range(count):
             self._queue_before()
             with self._queues.gated():
                 self._queue_timed()
         self._queues.wait()
-        spans_s, busy_s = cupti.spans(self._cupti.drain(), count, len(self._run.timed))
+        spans_s, busy_s = cupti.spans(recorder.drain(), count, len(self._run.timed))
         return Batch(spans_s, busy_s, "cupti")
 
-    def _take_by_events(self, count: int) -> Batch:
+    def _take_otherwise(self, count: int, why: str) -> Batch:
         queues = self._queues
         pairs = [(queues.event(2 * number + 1), queues.event(2 * number + 2)) for number in range(count)]
         for start, end in pairs:
@@ -86,12 +65,7 @@ class GpuSampler:
                 checked(cu.cuEventRecord(end, queues.main))
         queues.wait()
         spans_s = [checked(cu.cuEventElapsedTime(start, end)) / 1e3 for start, end in pairs]
-        return Batch(spans_s, None, "events", note=f"Timed by events, which read about 3 µs high: {self._no_cupti}.")
-
-    def _release_cupti(self) -> None:
-        if self._cupti:
-            self._cupti.stop()
-            self._cupti = None
+        return Batch(spans_s, None, "events", note=f"Timed by events, which read about 3 µs high: {why}.")
 
     def _queue_before(self) -> None:
         for operation in self._run.before:

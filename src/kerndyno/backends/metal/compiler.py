@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import objc
 
-from kerndyno.backends.macros import line_marker, refuse_redefinition, require_entry, with_constants
+from kerndyno.backends.macros import checked_entries, line_marker, refuse_redefinition, with_constants
 from kerndyno.backends.metal.bridge import gpus
 from kerndyno.backends.metal.headers import read_header, with_headers, without_comments
 from kerndyno.backends.metal.pipelines import NUMBERS, Library, Recipe
@@ -68,9 +68,7 @@ class MetalCompiler:
         return Binary(json.dumps(dataclasses.asdict(recipe)).encode(), [{} for _ in variant.calls])
 
     def _recipe(self, variant: Variant) -> Recipe:
-        unit, entries = variant.unit, [call.entry for call in variant.calls]
-        for entry in entries:
-            require_entry(entry)
+        unit, entries = variant.unit, checked_entries(variant)
         for name in variant.constants:
             require_identifier(name, "The constant")
         defines = {found[1]: found[2] or "1" for found in map(_DEFINE.fullmatch, unit.options) if found}

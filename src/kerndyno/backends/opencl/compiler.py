@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from kerndyno.backends.macros import refuse_redefinition, refuse_static_shared, require_entry, with_constants
+from kerndyno.backends.macros import checked_entries, refuse_redefinition, refuse_static_shared, with_constants
 from kerndyno.backends.opencl.platforms import context, devices, errors
 from kerndyno.backends.protocol import Binary, DeviceInfo, Unit, Variant
 from kerndyno.spec.dtypes import DType
@@ -50,10 +50,8 @@ class OpenClCompiler:
         """Nothing: the driver compiles in this process, and is waited for."""
 
     def translate(self, variant: Variant) -> str:
-        for call in variant.calls:
-            require_entry(call.entry)
         # Drivers cache by the text alone, so the digest makes them notice an edited header.
-        entries = " ".join(call.entry for call in variant.calls)
+        entries = " ".join(checked_entries(variant))
         return f"{with_constants(variant, self._spell)}// {variant.unit.digest} {entries}\n"
 
     def compile(self, variant: Variant) -> Binary:

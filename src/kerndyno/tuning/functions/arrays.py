@@ -8,7 +8,7 @@ from typing import Any
 
 from kerndyno.backends.protocol import Backend, Region
 from kerndyno.measuring.rig import POISONS
-from kerndyno.spec import dtypes
+from kerndyno.spec import dtypes, frameworks
 from kerndyno.spec.dtypes import DType
 from kerndyno.spec.errors import Unsupported
 
@@ -66,15 +66,10 @@ def poisoned_pools() -> Iterator[None]:
         yield
 
 
-class _Block:
-    def __init__(self, address: int, nbytes: int) -> None:
-        self.__cuda_array_interface__ = {"shape": (nbytes,), "typestr": "|u1", "data": (address, False), "version": 2}
-
-
 def _poison_free_blocks(torch: Any) -> None:
     for segment in torch.cuda.memory_snapshot():
         address = segment["address"]
         for block in segment["blocks"]:
             if block["state"] == "inactive":
-                torch.as_tensor(_Block(address, block["size"]), device="cuda").fill_(POISONS[0])
+                torch.as_tensor(frameworks.cuda_bytes(address, block["size"]), device="cuda").fill_(POISONS[0])
             address += block["size"]
