@@ -1,14 +1,11 @@
 """Runs, checks and times jobs on an open device. It lives in the worker."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import replace
-from functools import partial
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from kerndyno.backends import host
 from kerndyno.backends.limits import require_resident_together
 from kerndyno.backends.protocol import Backend, Dispatch, Fill, Invoke, Run
 from kerndyno.backends.signatures import write_symbol
@@ -17,10 +14,9 @@ from kerndyno.measuring.sampling import Floors, Pacer, measure
 from kerndyno.measuring.timing import Measurement, with_clocks
 from kerndyno.spec import dtypes
 from kerndyno.spec.errors import CompileError, DeviceFault, InvalidLaunch, OutOfMemory, Unsupported
-from kerndyno.tuning.functions import triton
-from kerndyno.tuning.functions.arrays import poisoned_pools
-from kerndyno.tuning.functions.calling import BoundFunction, Raised, Unpacked, unpack
-from kerndyno.tuning.messages import CompileAhead, FunctionJob, Job, Judge, Outcome, RunJob
+from kerndyno.tuning.functions.calling import Raised
+from kerndyno.tuning.functions.hosting import FunctionHost
+from kerndyno.tuning.messages import CompileAhead, Job, Judge, Outcome, RunJob
 
 Timed = tuple[Fill | Dispatch, ...] | tuple[Invoke]
 
@@ -32,8 +28,7 @@ class Executor:
         self._rig = Rig(backend, {})
         self._judge: Callable[[Judge], str | None] | None = None
         self._kept: dict[bytes, Any] = {}
-        self._functions: dict[bytes, Unpacked] = {}  # never unloaded: they hold what their frameworks compiled
-        self._function: BoundFunction | None = None
+        self._functions = FunctionHost(backend)
         self._moved = False
 
     def load(self, plans: Sequence[BufferPlan], judge: Callable[[Judge], str | None] | None) -> None:
@@ -48,47 +43,31 @@ class Executor:
 
     def run(self, request: RunJob | CompileAhead) -> Outcome:
         try:
-            try:
-                return self._run(request) if isinstance(request, RunJob) else self._compile_ahead(request)
-            finally:
-                self._function = None
-                self.pacer.note_activity()
-        except InvalidLaunch as error:
-            return self._after_failure(request, Outcome("invalid", str(error)))
+            return self._attempt(request)
         except OutOfMemory as error:
             return Outcome("invalid", f"Its scratch does not fit. {error}", lasting=False)
-        except Unsupported as error:
-            return self._after_failure(request, Outcome("unsupported", str(error)))
-        except CompileError as error:
-            return self._after_failure(request, Outcome("compile_error", str(error)))
         except DeviceFault as error:
             return Outcome("crashed", str(error), spoils_worker=True)
+        except InvalidLaunch as error:
+            failure = Outcome("invalid", str(error))
+        except Unsupported as error:
+            failure = Outcome("unsupported", str(error))
+        except CompileError as error:
+            failure = Outcome("compile_error", str(error))
         except Raised as error:
-            return self._after_failure(request, Outcome("crashed", str(error)))
+            failure = Outcome("crashed", str(error))
+        is_function = isinstance(request, RunJob) and request.job.function
+        return self._functions.after_failure(failure, self._rig) if is_function else failure
 
-    def _after_failure(self, request: RunJob | CompileAhead, outcome: Outcome) -> Outcome:
-        """A function may have done anything before it raised, and for a cause that is gone next time."""
-        if not (isinstance(request, RunJob) and request.job.function):
-            return outcome
+    def _attempt(self, request: RunJob | CompileAhead) -> Outcome:
         try:
-            self.backend.finish()
-            fault = self._rig.verify()
-        except DeviceFault:
-            return replace(outcome, spoils_worker=True)
-        lasting = outcome.status in ("invalid", "compile_error")
-        return replace(outcome, spoils_worker=bool(fault and fault.strayed), lasting=lasting)
-
-    def _compile_ahead(self, request: CompileAhead) -> Outcome:
-        unpacked = unpack(request.binary)  # a copy of its own, which may remember what it likes
-        if triton.compiles_in_threads():
-
-            def rehearse(job: FunctionJob) -> None:
-                BoundFunction(unpacked, job, self.backend, self._rig).invoke.call()
-
-            triton.compile_ahead(partial(rehearse, job) for job in request.calls)
-            self.backend.finish()
-            self.backend.apply(self._rig.restore_inputs())
-        return Outcome("ok")
+            if isinstance(request, RunJob):
+                return self._run(request)
+            self._functions.compile_ahead(request, self._rig)
+            return Outcome("ok")
+        finally:
+            self._functions.release()
+            self.pacer.note_activity()
 
     def _run(self, request: RunJob) -> Outcome:
         if request.moved and not self._moved:
@@ -128,11 +107,9 @@ class Executor:
 
     def _ready(self, request: RunJob, rig: Rig) -> tuple[Timed, dict[str, float]]:
         """What a run is made of, and the resources that it uses."""
-        code = request.binary.code
         if request.job.function:
-            self._functions[code] = self._functions.get(code) or unpack(request.binary)
-            self._function = BoundFunction(self._functions[code], request.job.function, self.backend, rig)
-            return (self._function.invoke,), {}
+            return (self._functions.bind(request.binary, request.job.function, rig),), {}
+        code = request.binary.code
         module = self._kept.pop(code, None) or self.backend.load(request.binary)
         if request.keep:
             self._kept[code] = module
@@ -145,10 +122,7 @@ class Executor:
     def _run_once(self, rig: Rig, timed: Timed, poison: Sequence[Fill], on_device: bool = False) -> float:
         """A run to be checked. Its wall time, or with `on_device` its busy time from a cold cache."""
         run = Run((*rig.restore(), *poison), timed, cold=on_device, once=True)
-        with ExitStack() as stack:
-            sampler = stack.enter_context(self.backend.sampler(run))
-            if self._function:
-                stack.enter_context(host.poisoned_heap() if self.backend.info.is_host else poisoned_pools())
+        with self.backend.sampler(run) as sampler, self._functions.poisoned_memory():
             if not on_device:
                 return sampler.wall()
             batch = sampler.take(1)
@@ -186,7 +160,7 @@ class Executor:
         return self._floors.added_to(with_clocks(measurement, self.backend.clocks()))
 
     def _verify(self, rig: Rig) -> Fault | None:
-        complaint = self._function.collect() if self._function else None
+        complaint = self._functions.collect()
         fault = rig.verify()
         if complaint and not (fault and fault.strayed):
             return Fault(complaint)
