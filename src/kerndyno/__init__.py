@@ -12,13 +12,13 @@ if TYPE_CHECKING:
     from kerndyno.measuring.timing import Measurement, Timing
     from kerndyno.results.comparison.model import Comparison
     from kerndyno.results.formats import load_space
+    from kerndyno.results.output import OutputFile
     from kerndyno.results.report import report
     from kerndyno.results.results import Results
     from kerndyno.results.tables.table import Table
     from kerndyno.results.trial import Trial
     from kerndyno.runner import Buffer, Device, Program, device, devices
     from kerndyno.searching.objective import search
-    from kerndyno.searching.replay import replay
     from kerndyno.spec.arguments import In, InOut, Out, Scratch
     from kerndyno.spec.errors import CompileError, Error, Unsupported
     from kerndyno.spec.function import Function
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from kerndyno.spec.problem import Axis, Problem
     from kerndyno.tuning.api import bench, tune
     from kerndyno.tuning.compare import compare
+    from kerndyno.tuning.replay import replay
     from kerndyno.tuning.sweep import check_table, make_table
     from kerndyno.tuning.targets import load_problems
 
@@ -38,13 +39,13 @@ _HOMES = {
     "measuring.timing": ("Measurement", "Timing"),
     "results.comparison.model": ("Comparison",),
     "results.formats": ("load_space",),
+    "results.output": ("OutputFile",),
     "results.report": ("report",),
     "results.results": ("Results",),
     "results.tables.table": ("Table",),
     "results.trial": ("Trial",),
     "runner": ("Buffer", "Device", "Program", "device", "devices"),
     "searching.objective": ("search",),
-    "searching.replay": ("replay",),
     "spec.arguments": ("In", "InOut", "Out", "Scratch"),
     "spec.errors": ("CompileError", "Error", "Unsupported"),
     "spec.function": ("Function",),
@@ -53,6 +54,7 @@ _HOMES = {
     "spec.problem": ("Axis", "Problem"),
     "tuning.api": ("bench", "tune"),
     "tuning.compare": ("compare",),
+    "tuning.replay": ("replay",),
     "tuning.sweep": ("check_table", "make_table"),
     "tuning.targets": ("load_problems",),
 }
@@ -71,6 +73,7 @@ __all__ = [
     "Launch",
     "Measurement",
     "Out",
+    "OutputFile",
     "Problem",
     "Program",
     "Results",

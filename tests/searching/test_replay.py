@@ -8,9 +8,8 @@ from typer.testing import CliRunner
 
 import kerndyno as kd
 from kerndyno.cli.replay import replay as command
-from kerndyno.searching.recorded import read_recording
-from kerndyno.searching.replay import replay
 from kerndyno.spec.errors import Error
+from kerndyno.tuning.replay import read_recording, replay
 
 TEXT = "block,mode,time_ms\n32,row,4.0\n32,tile,\n64,row,2.5\n128,tile,2.0\n"
 TIMES = {(32, "row"): 4.0, (32, "tile"): None, (64, "row"): 2.5, (128, "tile"): 2.0}

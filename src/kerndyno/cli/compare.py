@@ -10,7 +10,6 @@ import typer
 
 import kerndyno as kd
 from kerndyno.cli import options, output
-from kerndyno.cli.output import is_same
 
 
 def compare(
@@ -82,17 +81,16 @@ def compare(
 def _require_targets(json: str | None, markdown: str | None, sides: list[str], store: str | Path | None) -> None:
     """Find out before the measuring, not after."""
     files = [target for target in (json, markdown) if target and target != "-"]
-    if (json and json == markdown) or (len(files) == 2 and is_same(*map(Path, files))):
+    if (json and json == markdown) or (len(files) == 2 and kd.OutputFile(files[0]).is_same(files[1])):
         raise kd.Error(f"--json and --markdown both name {json}. Give each its own place.")
     output.require_writable(json)
     output.require_writable(markdown)
     for target in files:
-        if any(is_same(Path(target), Path(side)) for side in sides):
+        file = kd.OutputFile(target)
+        if any(map(file.is_same, sides)):
             raise kd.Error(f"{target} is being compared, so it was left alone. Give the output another name.")
         database = store and Path(store).resolve()
-        if database and any(
-            is_same(Path(target), Path(f"{database}{part}")) for part in ("", "-wal", "-shm", "-journal")
-        ):
+        if database and any(file.is_same(f"{database}{part}") for part in ("", "-wal", "-shm", "-journal")):
             raise kd.Error(f"{target} is the store, so it was left alone. Give the output another name.")
         if not (target == markdown and _is_job_summary(target)):
             kd.Comparison.check_path(target)
@@ -101,7 +99,7 @@ def _require_targets(json: str | None, markdown: str | None, sides: list[str], s
 def _is_job_summary(target: str) -> bool:
     """GitHub Actions provides this file, for every command of a step to add to."""
     summary = os.environ.get("GITHUB_STEP_SUMMARY")
-    return bool(summary and is_same(Path(target), Path(summary)))
+    return bool(summary and kd.OutputFile(target).is_same(summary))
 
 
 def _append(path: Path, text: str) -> None:

@@ -16,6 +16,7 @@ _STYLES = {"passed": "green", "failed": "red", "skipped": "dim"}
 
 def devices(json: options.JsonFile = None) -> None:
     """List the devices, with their limits and features, and say why any back end is missing."""
+    output.require_json_target(json)
     found, console = kd.devices(), output.console(json)
     for device in found:
         console.print(f"{device.id}: {device.model} ({device.arch}, {device.driver})", style="bold")

@@ -11,14 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import kerndyno as kd
-from kerndyno.results.files import first_bytes, write_whole
-from kerndyno.results.files import is_same as is_same
 
 if TYPE_CHECKING:
     from rich.console import Console
 
 _REDRAW_S = 0.1
-_SOURCE_SUFFIXES = (".py", ".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".rs")
 
 
 def console(json_target: str | None = None) -> "Console":
@@ -41,32 +38,20 @@ def _plain(text: str) -> str:
 
 
 def require_json_target(target: str | None) -> None:
-    require_writable(target)
-    if target and Path(target).suffix in _SOURCE_SUFFIXES and Path(target).exists():
-        raise kd.Error(f"{target} is source code, so it was left alone. Give --json a name that ends in .json.")
-    if target and target != "-" and Path(target).resolve().suffix.lower() != ".json":
-        start = first_bytes(Path(target)).lstrip()
-        if start and not re.match(rb'\{\s*"', start):
-            raise kd.Error(f"{target} exists and is not JSON, so it was left alone. Give --json another name.")
+    if target is not None and target != "-":
+        kd.OutputFile(target).check_json()
 
 
 def require_writable(target: str | Path | None) -> None:
-    """Find out before the measuring, not after."""
-    if target not in (None, "-"):
-        path = Path(target or ".")
-        needed = [path] if path.exists() else []
-        if path.is_file() or not needed:  # a file is replaced by a draft that is written beside it
-            needed.append(Path(os.path.realpath(path)).parent)
-        if path.is_dir() or not all(os.access(each, os.W_OK) for each in needed):
-            raise kd.Error(f"Cannot write {path}. Name a file in a folder that exists and can be written to.")
+    if target is not None and target != "-":
+        kd.OutputFile(target).check()
 
 
 def write_json(target: str, document: Mapping[str, Any]) -> None:
-    text = json.dumps(document) + "\n"
     if target == "-":
-        sys.stdout.write(text)
+        print(json.dumps(document))
     else:
-        write_whole(Path(target), text)
+        kd.OutputFile(target).write(document)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,5 @@
 """`kerndyno replay`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -27,7 +26,7 @@ def replay(
 ) -> None:
     """Score a search strategy on a recorded space, with no device."""
     require_json_target(json)
-    if json not in (None, "-") and os.path.realpath(json or "") == os.path.realpath(space):
+    if json and json != "-" and kd.OutputFile(json).is_same(space):
         raise kd.Error(f"{json} is the recorded space, so it was left alone. Give --json another name.")
     picked = dict(assignment(item, "--only n=4096") for item in only or ())
     result = kd.replay(space, strategy=strategy, budget=budget, seed=seed, seeds=seeds, only=picked)

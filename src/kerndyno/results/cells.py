@@ -32,10 +32,15 @@ def table(columns: Mapping[str, Sequence[str]], styles: Sequence[str]) -> Table:
     return made
 
 
+def time_unit(seconds: float) -> tuple[str, float]:
+    """The unit in which this time reads best, and its length."""
+    return next(((u, s) for u, s in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)) if seconds >= s), ("ns", 1e-9))
+
+
 def format_time(seconds: float | None) -> str:
     if seconds is None:
         return "-"
-    unit, size = next(((u, s) for u, s in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)) if seconds >= s), ("ns", 1e-9))
+    unit, size = time_unit(seconds)
     value = seconds / size
     return f"{value:.{3 if value < 10 else 2 if value < 100 else 1}f} {unit}"
 

@@ -1,11 +1,9 @@
-"""Reading files of a bounded size, the versioned JSON among them, and writing any file whole or not at all."""
+"""Reading files of a bounded size, the versioned JSON among them."""
 
 import gzip
 import io
 import json
 import os
-import shutil
-import uuid
 import zlib
 from itertools import islice
 from pathlib import Path
@@ -16,45 +14,6 @@ from kerndyno.spec.errors import Error
 _MIB = 2**20
 _LIMIT_MIB = 1024
 _LIMIT_VARIABLE = "KERNDYNO_MAX_FILE_MIB"
-
-
-def write_whole(path: Path, text: str) -> None:
-    """Replace `path` in one step, so that a failure leaves the old file as it was."""
-    data = text.encode(errors="backslashreplace")  # a name from a JSON file may hold half a surrogate pair
-    try:
-        if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
-            path.write_bytes(data)
-            return
-        target = Path(os.path.realpath(path))
-        draft = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex[:8]}")
-        try:
-            draft.write_bytes(data)
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise Error(f"Cannot write {path}: {error.strerror}. Choose another place for it.") from None
-
-
-def first_bytes(path: Path) -> bytes:
-    """Enough of a file to tell whether it may be replaced. Nothing, where there is no regular file."""
-    try:
-        if not path.is_file():
-            return b""
-        with path.open("rb") as file:
-            return file.read(1024)
-    except OSError as error:
-        raise Error(f"Cannot write {path}: {error.strerror}. Choose another place for it.") from None
-
-
-def is_same(one: Path, other: Path) -> bool:
-    """Through any link, and whether or not the file exists yet."""
-    try:
-        return one.samefile(other)
-    except OSError:
-        return os.path.realpath(one) == os.path.realpath(other)
 
 
 def read_bounded(path: Path) -> bytes:

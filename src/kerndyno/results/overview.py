@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console, ConsoleOptions, RenderableType
 
 from kerndyno.results import cells
+from kerndyno.results.results import is_correct
 from kerndyno.results.trial import Trial
 from kerndyno.spec.values import format_case
 
@@ -47,7 +48,7 @@ def _lay_out(groups: Sequence[Sequence[Trial]], roomy: bool) -> Iterator[Rendera
         "of baseline": [cells.against_baseline(trial, group_of[id(trial)]) for trial in trials],
         "over cpu": [f"{cells.format_rate(trial.speedup)}x" if trial.speedup else "" for trial in trials],
     }
-    styles = ["" if trial.status in ("ok", "pruned") else "yellow" for trial in trials]
+    styles = ["" if is_correct(trial) else "yellow" for trial in trials]
     if roomy:
         yield cells.table(columns, styles)
         return

@@ -1,13 +1,13 @@
 """`Results`: the trials of a run, and their file."""
 
-import json
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from kerndyno.results.files import parse_json, read_bounded, write_whole
+from kerndyno.results.files import parse_json, read_bounded
+from kerndyno.results.output import OutputFile
 from kerndyno.results.trial import Trial
 from kerndyno.spec.errors import Error
 from kerndyno.spec.values import format_case, format_config
@@ -63,7 +63,7 @@ class Results:
         return pandas.DataFrame(as_columns(self))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        write_whole(Path(path), json.dumps(self.to_dict()) + "\n")
+        OutputFile(path).write(self.to_dict())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Results":
@@ -83,9 +83,7 @@ class Results:
     def __repr__(self) -> str:
         lines = [f"Results: {len(self.trials)} trials"]
         for best in self.best:
-            what = (
-                f"{best.problem} {format_case(best.case)} on {best.device}: {best.kernel} {format_config(best.config)}"
-            )
+            what = f"{work(best)} on {best.device}: {best.kernel} {format_config(best.config)}"
             lines.append(
                 f"{' '.join(what.split())}, {(best.time_s or 0) * 1e6:.2f} µs{'' if best.checked else ', unchecked'}"
             )
@@ -116,16 +114,25 @@ def as_columns(results: Results) -> dict[str, list[Any]]:
 def with_speedups(trials: Sequence[Trial]) -> list[Trial]:
     """Each trial on another device, against the CPU's winner on the same case and the same inputs."""
 
-    def work(trial: Trial) -> str:
+    def task(trial: Trial) -> str:
         return repr((trial.problem, sorted(trial.case.items()), trial.inputs))
 
-    cpu_s = {work(best): best.time_s for best in Results([t for t in trials if t.device == "cpu"]).best}
+    cpu_s = {task(best): best.time_s for best in Results([t for t in trials if t.device == "cpu"]).best}
     return [
         replace(trial, speedup=base_s / trial.time_s)
-        if trial.device != "cpu" and trial.time_s and (base_s := cpu_s.get(work(trial)))
+        if trial.device != "cpu" and trial.time_s and (base_s := cpu_s.get(task(trial)))
         else trial
         for trial in trials
     ]
+
+
+def work(trial: Trial) -> str:
+    """Its problem and case, in words."""
+    return f"{trial.problem} {format_case(trial.case)}".strip()
+
+
+def is_correct(trial: Trial) -> bool:
+    return trial.status in ("ok", "pruned")
 
 
 def can_win(trial: Trial) -> bool:

@@ -11,6 +11,7 @@ from rich.text import Text
 from kerndyno.results import cells
 from kerndyno.results.cells import plain
 from kerndyno.results.overview import Overview
+from kerndyno.results.results import is_correct
 from kerndyno.results.trial import Trial
 from kerndyno.spec.values import format_case, format_config
 
@@ -34,7 +35,7 @@ def render(groups: Sequence[Sequence[Trial]], notes: Sequence[str]) -> Iterator[
             yield from _section(cases)
     for note in notes:
         yield plain(f"Note: {note}", "dim")
-    yield from _failures([trial for trial in trials if trial.status not in ("ok", "pruned")])
+    yield from _failures([trial for trial in trials if not is_correct(trial)])
     if as_one or any(trial.speedup for trial in trials):
         yield Text()
         yield Overview(groups)
@@ -116,7 +117,7 @@ def _verdict(group: Sequence[Trial], named: bool) -> Text | None:
     best, where = group[0], f"{format_case(group[0].case)}: " if named else ""
     if all(trial.status == "unsupported" for trial in group):
         return plain(f"{where}Not supported on this device.", "yellow")
-    if not any(trial.status in ("ok", "pruned") and not trial.baseline for trial in group):
+    if not any(is_correct(trial) and not trial.baseline for trial in group):
         return None if all(t.baseline and t.time_s for t in group) else plain(f"{where}No valid config.", "red")
     if not best.tied_with:
         return None

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from kerndyno.results.comparison.model import Row, is_correct
+from kerndyno.results.comparison.model import Row
+from kerndyno.results.results import is_correct
 from kerndyno.results.trial import Trial
 
 _MOST_NAMED = 3

@@ -7,7 +7,8 @@ from rich.console import RenderableType
 
 from kerndyno.results import cells
 from kerndyno.results.cells import plain
-from kerndyno.results.comparison.model import Comparison, Row, is_correct
+from kerndyno.results.comparison.model import Comparison, Row
+from kerndyno.results.results import is_correct
 from kerndyno.results.trial import Trial
 from kerndyno.spec.values import format_case, format_config
 

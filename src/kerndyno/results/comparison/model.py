@@ -1,6 +1,5 @@
 """`Comparison`: a row for each problem, case, kernel and device, and whether the gate holds."""
 
-import json
 import os
 import re
 from collections import Counter
@@ -10,7 +9,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from kerndyno.results.comparison.ratios import Change, Ratio
-from kerndyno.results.files import first_bytes, write_whole
+from kerndyno.results.output import OutputFile, first_bytes
+from kerndyno.results.results import is_correct
 from kerndyno.results.trial import Trial
 from kerndyno.spec.errors import Error
 from kerndyno.spec.values import Case
@@ -61,10 +61,6 @@ class Row:
         names = ("problem", "case", "kernel", "device", "verdict", "regression", "ratio", "low", "high", "rounds")
         sides = {"old": self.old and self.old.to_dict(), "new": self.new and self.new.to_dict()}
         return {**{name: getattr(self, name) for name in names}, **sides}
-
-
-def is_correct(trial: Trial) -> bool:
-    return trial.status in ("ok", "pruned")
 
 
 def judge(
@@ -179,11 +175,11 @@ class Comparison:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         self.check_path(path)
-        write_whole(Path(path), json.dumps(self.to_dict()) + "\n")
+        OutputFile(path).write(self.to_dict())
 
     def save_markdown(self, path: str | os.PathLike[str]) -> None:
         self.check_path(path)
-        write_whole(Path(path), self.to_markdown())
+        OutputFile(path).write(self.to_markdown())
 
     def __rich_console__(self, console: object, options: object) -> Iterable[Any]:
         from kerndyno.results.comparison.display import terminal

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
-from kerndyno.results.comparison.model import Row, is_correct, judge, pair_names, with_moved_failures
+from kerndyno.results.comparison.model import Row, judge, pair_names, with_moved_failures
 from kerndyno.results.comparison.ratios import of_runs
 from kerndyno.results.formats.records import UNNAMED
-from kerndyno.results.results import Results
+from kerndyno.results.results import Results, is_correct, work
 from kerndyno.results.trial import Trial
 from kerndyno.spec.errors import Error
-from kerndyno.spec.values import format_case, format_config
+from kerndyno.spec.values import format_config
 
 # The trials of each kernel, best first.
 Kernels = dict[str, list[Trial]]
@@ -28,7 +28,7 @@ def rows_of(old: Results, new: Results, threshold: float, drift: float | None) -
             before = dict(zip(after, before.values(), strict=True))
             warnings += _of_parameters(old.trials, new.trials)
         else:
-            warnings.append(f"The files hold different work: {_work(old.trials[0])}, and {_work(new.trials[0])}.")
+            warnings.append(f"The files hold different work: {work(old.trials[0])}, and {work(new.trials[0])}.")
     pairs = [pair for key in {**after, **before} for pair in _kernel_pairs(before.get(key, {}), after.get(key, {}))]
     rows = with_moved_failures([_row(was, now, threshold, drift) for was, now in pairs])
     standing = [pair for pair, row in zip(pairs, rows, strict=True) if row.verdict != "broken"]
@@ -52,10 +52,6 @@ def _sizes(trial: Trial) -> list[object]:
     return [value for value in values if type(value) is int] or values
 
 
-def _work(trial: Trial) -> str:
-    return f"{trial.problem} {format_case(trial.case)}".strip()
-
-
 def _of_parameters(old: Sequence[Trial], new: Sequence[Trial]) -> list[str]:
     was, now = ({name for trial in trials for name in trial.config} for trials in (old, new))
     if was & now or not (was or now):
@@ -74,7 +70,7 @@ def _of_lost(trials: Sequence[Trial]) -> list[str]:
     for trial in trials:
         causes.setdefault((trial.kernel, trial.status), []).append(trial)
     return [
-        f"{kernel} {format_config(first.config)} was correct for {_work(first)}, and its status is now {status}."
+        f"{kernel} {format_config(first.config)} was correct for {work(first)}, and its status is now {status}."
         + f" So it is with {len(more):,} more." * bool(more)
         for (kernel, status), (first, *more) in causes.items()
     ]

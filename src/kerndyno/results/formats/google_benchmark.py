@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from kerndyno.results.results import Results
+from kerndyno.results.results import Results, is_correct
 from kerndyno.results.trial import Trial
 
 
@@ -34,7 +34,7 @@ def write(results: Results) -> dict[str, Any]:
 
 
 def _outcome(trial: Trial) -> dict[str, Any]:
-    if trial.status not in ("ok", "pruned") or not trial.time_s:
+    if not is_correct(trial) or not trial.time_s:
         flag, text = (
             ("skipped", "skip_message") if trial.status == "unsupported" else ("error_occurred", "error_message")
         )

@@ -1,4 +1,4 @@
-"""What the readers of other tools' results share: checked values, and trials made from them."""
+"""What the formats of other tools' results share: checked values, and trials made from them."""
 
 import math
 import reprlib
@@ -43,6 +43,11 @@ def positive(value: Any, what: str) -> float:
 
 def plain_values(values: Mapping[str, Any], place: str) -> Config:
     return {name: plain(value, f"{place}: {name!r}") for name, value in values.items()}
+
+
+def labels_of(trial: Trial) -> dict[str, Any]:
+    """What tells one search's trials from another's."""
+    return {"problem": trial.problem, "kernel": trial.kernel, "device": trial.device, **trial.case}
 
 
 def require_schema(document: Mapping[str, Any], path: Path) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from kerndyno.results.formats import records
 from kerndyno.results.formats.own import checked_trial
-from kerndyno.results.formats.records import expect, explaining
+from kerndyno.results.formats.records import expect, explaining, labels_of
 from kerndyno.results.results import Results
 from kerndyno.results.trial import Status, Trial
 from kerndyno.spec.errors import Error
@@ -45,13 +45,9 @@ def write(results: Results) -> dict[str, Any]:
     }
 
 
-def _labels(trial: Trial) -> dict[str, Any]:
-    return {"problem": trial.problem, "kernel": trial.kernel, "device": trial.device, **trial.case}
-
-
 def _varied(trials: Sequence[Trial]) -> set[str]:
     """T4 describes one search. Where there are several, what tells them apart joins each configuration."""
-    labels = [_labels(trial) for trial in trials]
+    labels = [labels_of(trial) for trial in trials]
     return {name for name in set().union(*labels) if len({each.get(name) for each in labels}) > 1}
 
 
@@ -62,7 +58,7 @@ def _result(trial: Trial, varied: set[str], created: Any) -> dict[str, Any]:
     measurements = [{"name": name, "value": value, "unit": unit} for name, value, unit in figures if value is not None]
     return {
         **({"timestamp": created} if isinstance(created, str) else {}),
-        "configuration": {name: value for name, value in _labels(trial).items() if name in varied} | trial.config,
+        "configuration": {name: value for name, value in labels_of(trial).items() if name in varied} | trial.config,
         "times": {"runtimes": [sample * 1e3 for sample in trial.samples_s]},
         "invalidity": invalidity,
         "correctness": int(invalidity == "correct"),

@@ -1,13 +1,12 @@
 """`report`: results as HTML, Markdown, CSV or another tool's JSON."""
 
-import json
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from kerndyno.results import formats
-from kerndyno.results.files import first_bytes, is_same, write_whole
+from kerndyno.results.output import OutputFile, first_bytes
 from kerndyno.results.report import markdown, page, spreadsheet
 from kerndyno.results.report.document import document
 from kerndyno.results.results import Results
@@ -45,14 +44,14 @@ def report(
     file_name = "" if isinstance(results, Results) else Path(results).name
     if not isinstance(results, Results):
         results = formats.read_results(Path(results))
+    file = OutputFile(path)
     if format is not None:
-        text = json.dumps(formats.WRITERS[format](results)) + "\n"
+        file.write(formats.WRITERS[format](results))
     elif suffix == ".csv":
-        text = spreadsheet.write(results)
+        file.write(spreadsheet.write(results))
     else:
         loaded = table if isinstance(table, Table | None) else Table.load(table)
-        text = _DOCUMENTS[suffix](document(results, loaded, file_name))
-    write_whole(path, text)
+        file.write(_DOCUMENTS[suffix](document(results, loaded, file_name)))
 
 
 def _require_form(path: Path, format: str | None, has_table: bool) -> None:
@@ -77,7 +76,7 @@ def _require_replaceable(path: Path, inputs: Sequence[Path]) -> None:
         return
     dense = b"".join(start.split())
     is_ours = markdown.MARK.encode() in start[:200] if suffix in _DOCUMENTS else _OUR_START[suffix].match(dense)
-    if any(is_same(path, given) for given in inputs):
+    if any(map(OutputFile(path).is_same, inputs)):
         reason = "is what the report is made from"
     elif path.resolve().suffix.lower() != suffix:
         reason = f"is a link to {path.resolve()}"

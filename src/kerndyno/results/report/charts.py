@@ -27,11 +27,6 @@ def hover(*lines: str) -> str:
     return "<br>".join(label(line, 160) for line in lines if line)
 
 
-def time_unit(seconds: float) -> tuple[str, float]:
-    """The unit in which this time reads best, and its length."""
-    return next(((u, s) for u, s in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)) if seconds >= s), ("ns", 1e-9))
-
-
 def axis(title: str, **options: Any) -> dict[str, Any]:
     return {**_AXIS, "title": {"text": label(title), "standoff": 10, "font": {"size": 13}}, **options}
 

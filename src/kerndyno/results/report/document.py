@@ -15,8 +15,8 @@ from kerndyno.results.report.ranges import dispatch_table, matching
 from kerndyno.results.report.roofline import roofline
 from kerndyno.results.report.samples import samples
 from kerndyno.results.report.sizes import sizes
-from kerndyno.results.report.wording import by, choice, count, device, listing, place, shorten, where, work
-from kerndyno.results.results import Results
+from kerndyno.results.report.wording import by, choice, count, device, listing, place, shorten, where
+from kerndyno.results.results import Results, is_correct, work
 from kerndyno.results.tables.table import Table
 from kerndyno.results.trial import Trial
 from kerndyno.spec.errors import Error
@@ -45,7 +45,7 @@ def document(results: Results, table: Table | None, file_name: str) -> Document:
 
 def _drawable(trial: Trial) -> Trial:
     """A trial that failed has no time that counts, and a figure must have a place on a logarithmic scale."""
-    if trial.status not in ("ok", "pruned"):
+    if not is_correct(trial):
         return trial if trial.time_s is None else replace(trial, median_s=None, min_s=None, mean_s=None)
     figures = {name: getattr(trial, name) or None for name in _RATES} | {"time": trial.time_s}
     if any(trial.samples_s):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from kerndyno.results.report.blocks import Block, Log, Panel, Section, Words
 from kerndyno.results.report.wording import by, count, listing, place
+from kerndyno.results.results import is_correct
 from kerndyno.results.terminal import _cause
 from kerndyno.results.trial import Trial
 from kerndyno.spec.values import format_config
@@ -13,7 +14,7 @@ _MOST_CAUSES, _MOST_LOG_LINES, _MOST_LOG_CHARACTERS = 30, 40, 6000
 
 
 def failures(trials: Sequence[Trial]) -> Section:
-    failed = [trial for trial in trials if trial.status not in ("ok", "pruned")]
+    failed = [trial for trial in trials if not is_correct(trial)]
     if not failed:
         return Section("Failures", [])
     statuses = Counter(trial.status for trial in failed)

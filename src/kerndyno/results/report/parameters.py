@@ -7,9 +7,9 @@ from statistics import fmean
 from typing import Any
 
 from kerndyno.results.report import charts
-from kerndyno.results.report.answer import seconds
 from kerndyno.results.report.blocks import Group, Panel, Section, Words, grid, section
 from kerndyno.results.report.samples import longest_first
+from kerndyno.results.report.standings import seconds
 from kerndyno.results.report.wording import by, count, place
 from kerndyno.results.trial import Trial
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from kerndyno.results import cells
 from kerndyno.results.report import charts
-from kerndyno.results.report.answer import seconds, winner
 from kerndyno.results.report.blocks import Group, Panel, Section, Words, section
 from kerndyno.results.report.samples import longest_first
+from kerndyno.results.report.standings import seconds, winner
 from kerndyno.results.report.wording import choice, place
 from kerndyno.results.trial import Trial
 
@@ -33,7 +33,7 @@ def _panel(group: Group) -> Panel:
     for step in timed:
         if seconds(step[1]) < seconds(records[-1][1]):
             records.append(step)
-    unit, length = charts.time_unit(seconds(best))
+    unit, length = cells.time_unit(seconds(best))
 
     def trace(name: str, shown: Sequence[Step], **style: Any) -> dict[str, Any]:
         return {

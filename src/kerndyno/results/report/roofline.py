@@ -9,7 +9,8 @@ from kerndyno.results import cells
 from kerndyno.results.report import charts
 from kerndyno.results.report.blocks import Group, Panel, Section, Words, section
 from kerndyno.results.report.bounds import bound_of, in_cache
-from kerndyno.results.report.wording import by, choice, device, rates, work
+from kerndyno.results.report.wording import by, choice, device, rates
+from kerndyno.results.results import work
 from kerndyno.results.trial import Trial
 
 _MOST_POINTS, _MOST_KERNELS = 300, 14

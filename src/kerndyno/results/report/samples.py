@@ -7,9 +7,10 @@ import numpy as np
 
 from kerndyno.results import cells
 from kerndyno.results.report import charts
-from kerndyno.results.report.answer import seconds
 from kerndyno.results.report.blocks import Chart, Group, Panel, Section, section
-from kerndyno.results.report.wording import by, choice, count, place, work
+from kerndyno.results.report.standings import seconds
+from kerndyno.results.report.wording import by, choice, count, place
+from kerndyno.results.results import work
 from kerndyno.results.trial import Trial
 from kerndyno.spec.values import format_config
 
@@ -46,7 +47,7 @@ def _absolute(group: Group) -> Panel:
     if len(kernels) == 1 and varied:
         fits = max(map(len, names)) <= 70
         names = [format_config({k: v for k, v in t.config.items() if fits or k in varied}) for t in shown]
-    unit, length = charts.time_unit(seconds(shown[0]))
+    unit, length = cells.time_unit(seconds(shown[0]))
     return Panel(place(group[0]), [_chart(shown, names, [length] * len(shown), f"time, {unit}")])
 
 

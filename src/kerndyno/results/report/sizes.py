@@ -7,9 +7,9 @@ from typing import Any
 
 from kerndyno.results import cells
 from kerndyno.results.report import charts
-from kerndyno.results.report.answer import beats, seconds, winner
 from kerndyno.results.report.blocks import Block, Chart, Group, Panel, Section, Words, section
 from kerndyno.results.report.ranges import Range, ranges_along
+from kerndyno.results.report.standings import beats, seconds, winner
 from kerndyno.results.report.wording import by, choice, count, place, rates
 from kerndyno.results.tables import model
 from kerndyno.results.trial import Trial
@@ -147,7 +147,7 @@ def _measure(trials: Sequence[Trial]) -> tuple[str, Callable[[Trial], float]]:
         return "GFLOP/s", lambda trial: trial.gflop_per_s or 0
     if moves_bytes:
         return "GB/s", lambda trial: trial.gb_per_s or 0
-    unit, length = charts.time_unit(math.sqrt(seconds(longest) * min(map(seconds, trials))))
+    unit, length = cells.time_unit(math.sqrt(seconds(longest) * min(map(seconds, trials))))
     return f"time, {unit} (lower is better)", lambda trial: seconds(trial) / length
 
 

@@ -5,8 +5,11 @@ from typing import TypeVar
 
 from kerndyno.results import cells
 from kerndyno.results.formats.records import UNNAMED
+from kerndyno.results.results import work
 from kerndyno.results.trial import Trial
 from kerndyno.spec.values import format_case, format_config
+
+LONG_NAME = 72
 
 _Item = TypeVar("_Item")
 _Key = TypeVar("_Key", bound=Hashable)
@@ -44,8 +47,14 @@ def choice(trial: Trial) -> str:
     return f"{'' if is_unnamed else trial.kernel} {format_config(trial.config)}".strip()
 
 
-def work(trial: Trial) -> str:
-    return f"{trial.problem} {format_case(trial.case)}".strip()
+def varied_axes(trials: Sequence[Trial]) -> list[str]:
+    axes = dict.fromkeys(name for trial in trials for name in trial.case)
+    return [name for name in axes if len({trial.case.get(name) for trial in trials}) > 1]
+
+
+def telling(trial: Trial, varied: Sequence[str]) -> str:
+    """The part of its case that tells it from the others."""
+    return format_case({name: value for name, value in trial.case.items() if name in varied} or trial.case)
 
 
 def place(trial: Trial) -> str:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kerndyno.results.files import read_versioned, write_whole
+from kerndyno.results.files import read_versioned
+from kerndyno.results.output import OutputFile
 from kerndyno.results.tables import document
 from kerndyno.results.tables.export import MARK
 from kerndyno.results.tables.model import Section, by_device, by_problem
@@ -90,9 +91,9 @@ class Table:
             raise Error(f"The table is empty, so {path} was not written. Its summary() says why.")
         path, contents = Path(path), self._contents
         if path.suffix.lower() == ".json":
-            write_whole(path, document.write(contents, path.parent))
+            OutputFile(path).write(document.write(contents, path.parent))
         else:
-            write_whole(path, {".py": python.write, ".rs": rust.write}.get(path.suffix.lower(), c.write)(contents))
+            OutputFile(path).write({".py": python.write, ".rs": rust.write}.get(path.suffix.lower(), c.write)(contents))
 
     def to_dict(self) -> dict[str, Any]:
         """The document that the JSON form holds."""

@@ -8,8 +8,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from kerndyno.results.formats.sheets import read_sheet
 from kerndyno.searching.objective import evaluate
-from kerndyno.searching.recorded import Recording, read_recording
+from kerndyno.searching.recorded import Recording
 from kerndyno.searching.strategies import make_strategy, whole_number
 from kerndyno.spec.values import Config
 
@@ -74,6 +75,11 @@ def replay(
         overhead_s=elapsed_s / sum(run.evaluations for run in runs),
         runs=runs,
     )
+
+
+def read_recording(path: Path, only: Mapping[str, Any] | None = None) -> Recording:
+    sheet = read_sheet(path, only)
+    return Recording(sheet.names, sheet.times_ms)
 
 
 def _run(recording: Recording, strategy: str, budget: int, seed: int) -> Run:

@@ -1,0 +1,70 @@
+"""One search space and its times, out of a file of any format."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from kerndyno.results.formats.csv_space import Sheet
+from kerndyno.results.formats.reading import read_contents
+from kerndyno.results.formats.records import labels_of
+from kerndyno.results.results import Results, is_correct
+from kerndyno.results.trial import Trial
+from kerndyno.spec.errors import Error, suggest
+from kerndyno.spec.values import as_one_of, format_case, format_value, named
+
+_LISTED = 6
+
+
+def read_sheet(path: Path, only: Mapping[str, Any] | None = None) -> Sheet:
+    """`only` picks one space from a file that holds several."""
+    contents, only = read_contents(path), named(only, "`only`")
+    if isinstance(contents, Results):
+        sheet = _of_trials(_one_space(contents, only, path), path)
+    elif only:
+        raise Error(f"{path} is a CSV file, which holds one space. Leave out --only.")
+    else:
+        sheet = contents
+    if all(time is None for time in sheet.times_ms.values()):
+        raise Error(f"{path} has no config with a time, so there is nothing to find.")
+    return sheet
+
+
+def _one_space(results: Results, only: Mapping[str, Any], path: Path) -> list[Trial]:
+    spaces: dict[frozenset[tuple[str, Any]], list[Trial]] = {}
+    for trial in results.trials:
+        if trial.config:
+            spaces.setdefault(frozenset(labels_of(trial).items()), []).append(trial)
+    if not spaces:
+        raise Error(f"{path} has no kernel with parameters, so there is nothing to search. Give the results of `tune`.")
+    labels = [labels_of(trials[0]) for trials in spaces.values()]
+    for name, given in only.items():
+        if not (known := _values_of(name, labels)):
+            raise Error(f"{path} has no {name!r} to pick a space by. {suggest(name, set().union(*labels))}")
+        if (wanted := as_one_of(given, known)) not in known:
+            raise Error(f"{path} has no space with {format_case(only)}. Its {name} is one of {_some(known)}.")
+        labels = [each for each in labels if name in each and each[name] == wanted]
+    if len(labels) > 1:
+        choices = {name: _values_of(name, labels) for each in labels for name in each}
+        flags = [f"--only {name}=({_some(values)})" for name, values in choices.items() if len(values) > 1]
+        raise Error(f"{path} holds {len(labels)} spaces, and a replay takes one. Pick it with {' and '.join(flags)}.")
+    return spaces[frozenset(labels[0].items())]
+
+
+def _values_of(name: str, labels: list[dict[str, Any]]) -> list[Any]:
+    return list(dict.fromkeys(each[name] for each in labels if name in each))
+
+
+def _some(values: list[Any]) -> str:
+    return " | ".join([*map(format_value, values[:_LISTED]), *["..."] * (len(values) > _LISTED)])
+
+
+def _of_trials(trials: list[Trial], path: Path) -> Sheet:
+    names = tuple(trials[0].config)
+    times_ms: dict[tuple[Any, ...], float | None] = {}
+    for trial in trials:
+        if odd := sorted(trial.config.keys() ^ names):
+            raise Error(f"In {path}, only some configs have the parameter {odd[0]!r}. Keep one search in the file.")
+        key = tuple(trial.config[name] for name in names)
+        if times_ms.get(key) is None:  # a search may come back to a config, and its first time stands
+            times_ms[key] = trial.time_s * 1e3 if trial.time_s and is_correct(trial) else None
+    return Sheet(names, times_ms)

@@ -1,0 +1,105 @@
+"""The table under a report's headline: the first few configs of one case, or the winners of many."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from kerndyno.results import cells
+from kerndyno.results.report.blocks import Grid, Group, grid
+from kerndyno.results.report.bounds import bound_of, in_cache
+from kerndyno.results.report.standings import (
+    against,
+    comparisons,
+    seconds,
+    winner,
+)
+from kerndyno.results.report.wording import LONG_NAME, by, choice, listing, rates, share, telling, varied_axes
+from kerndyno.results.results import work
+from kerndyno.results.trial import Trial
+from kerndyno.spec.values import format_config
+
+_MOST_LEADERS = 8
+_FIGURES = ("time", "±", "rate", "of copy", "of peak", "behind")
+_MEASURED: dict[str, Callable[[Trial], str]] = {
+    "time": lambda trial: cells.format_time(trial.time_s),
+    "±": lambda trial: "" if trial.interval is None else f"{trial.interval:.1%}",
+    "rate": lambda trial: next(iter(rates(trial)), ""),
+    "of copy": lambda trial: share(trial.bandwidth_share),
+    "of peak": lambda trial: share(trial.flops_share),
+}
+
+
+def leaders(group: Group) -> Grid:
+    """The first few of one case, and the best of each kernel."""
+    best, timed = group[0], [trial for trial in group if trial.time_s]
+    firsts = [trials[0] for trials in by(timed, lambda trial: trial.kernel).values()]
+    shown = timed[:_MOST_LEADERS] + [t for t in firsts if not any(t is one for one in timed[:_MOST_LEADERS])]
+
+    def config(trial: Trial) -> str:
+        if trial is best or trial.kernel != best.kernel or len(format_config(best.config)) <= LONG_NAME:
+            return format_config(trial.config)
+        changed = {name: value for name, value in trial.config.items() if value != best.config.get(name)}
+        return f"as the best, but {format_config(changed)}" if changed else "as the best"
+
+    def standing(trial: Trial) -> str:
+        if trial is best or trial.baseline:
+            return "baseline" if trial.baseline else "best" * (len(timed) > 1)
+        if {"kernel": trial.kernel, "config": trial.config} in best.tied_with:
+            return "tie"
+        return "pruned" if trial.status == "pruned" else "not in the finals" * (best.finalist and not trial.finalist)
+
+    columns: dict[str, Callable[[Trial], str]] = {
+        "kernel": lambda t: t.kernel * (len(firsts) > 1 or not t.config),
+        "config": config,
+        **_MEASURED,
+        "behind": lambda t: "" if t is best else f"{seconds(t) / seconds(best) - 1:+.1%}",
+        "standing": standing,
+    }
+    return grid(shown, columns, _FIGURES)
+
+
+def winners(groups: Sequence[Group], environment: Mapping[str, Any]) -> Grid:
+    """A row for each case and device, with a case's devices together and its fastest first."""
+    works = by(groups, lambda group: work(group[0]))
+    for same in works.values():
+        same.sort(key=lambda group: (not winner(group), group[0].time_s or 0))
+    problems, devices = (len({getattr(group[0], name) for group in groups}) for name in ("problem", "device"))
+    varied = varied_axes([group[0] for group in groups])
+
+    def case(group: Group) -> str:
+        trial = group[0]
+        if works[work(trial)][0] is not group:
+            return ""
+        return work(trial) if problems > 1 else telling(trial, varied)
+
+    def chosen(group: Group) -> str:
+        if not group[0].time_s:
+            return listing([f"{n:,} {status}" for status, n in Counter(t.status for t in group).most_common()])
+        # Across problems, a config that had no rival only makes the rows long.
+        was_tuned = any(trial.kernel == group[0].kernel for trial in group[1:])
+        return (choice(group[0]) if was_tuned or problems == 1 else group[0].kernel) + " (baseline)" * group[0].baseline
+
+    def lead(group: Group) -> str:
+        best = winner(group)
+        others = [other[0] for other in works[work(group[0])] if other is not group and winner(other)]
+        if best and others and others[0].inputs == best.inputs:
+            return against(best, others[0], others[0].device)
+        return next(iter(comparisons(group)), "") if best else ""
+
+    def of_best(cell: Callable[[Trial], str]) -> Callable[[Group], str]:
+        return lambda group: cell(group[0]) if group[0].time_s else ""
+
+    def bound(trial: Trial) -> str:
+        kind = bound_of(trial, environment).kind
+        return f"{kind} (in cache)" if kind in ("neither", "unknown") and in_cache(trial, environment) else kind
+
+    any_known = any(bound(group[0]) != "unknown" for group in groups if group[0].time_s)
+    columns: dict[str, Callable[[Group], str]] = {
+        "case": case,
+        "device": lambda group: group[0].device * (devices > 1),
+        "best": chosen,
+        **{name: of_best(cell) for name, cell in _MEASURED.items() if name != "±"},
+        "bound by": of_best(lambda trial: bound(trial) * any_known),
+        "margin": lead,
+    }
+    return grid([group for same in works.values() for group in same], columns, _FIGURES)
