@@ -10,10 +10,12 @@ INSTALLED := .venv/installed-$(subst $(comma),-,$(EXTRAS))
 run: $(INSTALLED)
 	$(BIN)/kerndyno bench
 
-# Tests that judge times get the machine to themselves. Hundreds of workers start, so their bytecode is made first.
+# Side by side, each test keeps to two threads. Those that judge times get the machine to themselves.
+# Hundreds of workers start, so their bytecode is made first.
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q src
-	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 -m "not alone"
+	OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 POCL_MAX_PTHREAD_COUNT=2 \
+		$(BIN)/pytest --numprocesses auto --maxprocesses 14 --dist worksteal -m "not alone"
 	$(BIN)/pytest -m alone
 
 lint: $(INSTALLED)

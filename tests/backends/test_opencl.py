@@ -91,11 +91,12 @@ def test_a_redefined_parameter_is_an_error(device):
 
 
 def test_a_block_that_needs_too_many_registers_never_crashes(device):
-    body = """float held[96];
-    _Pragma("unroll") for (int k = 0; k < 96; k++) held[k] = x[(get_local_id(0) + k * k) % n];
+    held = 4 if kd.device(device).is_software else 96  # a CPU never runs out, and would compile for seconds
+    body = f"""float held[{held}];
+    _Pragma("unroll") for (int k = 0; k < {held}; k++) held[k] = x[(get_local_id(0) + k * k) % n];
     for (int turn = 1000; turn < n; turn++)
-      _Pragma("unroll") for (int k = 0; k < 96; k++) held[k] = held[k] * held[(k + 7) % 96] + 1;
-    _Pragma("unroll") for (int k = 0; k < 96; k++) if (held[k] < 0) y[k] = 0;
+      _Pragma("unroll") for (int k = 0; k < {held}; k++) held[k] = held[k] * held[(k + 7) % {held}] + 1;
+    _Pragma("unroll") for (int k = 0; k < {held}; k++) if (held[k] < 0) y[k] = 0;
     """
     problem = twice(body + TWICE, params={"B": [64, 512, 1024]}, launch=lambda n, B: kd.Launch.cover(n, B))
     found = statuses(tune(problem, device), "B")

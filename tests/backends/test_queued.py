@@ -5,7 +5,7 @@ import dataclasses
 import ml_dtypes
 import numpy as np
 import pytest
-from kit import by, on, statuses, tune, twice_problem
+from kit import on, statuses, tune, twice_problem
 
 import kerndyno as kd
 from kerndyno import backends
@@ -130,14 +130,44 @@ def test_a_result_carries_its_timer_and_floor(device):
         assert trial.busy_s == trial.median_s
 
 
-def test_in_place_arguments_are_restored_at_any_length(device):
-    problem = twice_problem(
-        [kernel(device, "if (i < n) { y[i] += x[i]; }")],
-        axes={"n": [1, 1001]},
-        args=lambda n, rng: {"x": kd.In(rng.random(n, "f4")), "y": kd.InOut(rng.random(n, "f4")), "n": np.int32(n)},
-        reference=lambda x, y: x + y,
-    )
-    assert [trial.status for trial in tune(problem, device).trials] == ["ok", "ok"]
+@pytest.fixture(scope="module")
+def searched():
+    return {}
+
+
+@pytest.fixture
+def trials(device, searched, tmp_path):
+    """By problem. One run serves several tests, as a worker is slow to start."""
+    if device not in searched:
+        path = tmp_path / "mes noyaux é" / {"wgpu": "k.wgsl", "opencl": "k.cl"}[device]
+        path.parent.mkdir()
+        path.write_bytes(b"\xef\xbb\xbf// caf\xe9" + (HEADS[device] + TWICE + "}").replace("\n", "\r\n").encode())
+        lacking = [kd.Launch(16, 64, cluster=2), kd.Launch(16, 64, cooperative=True)]
+        labelled = [kd.Launch(16, 64, stream=label) for label in ("kerndyno", "")]
+        problems = {
+            "in place": twice_problem(
+                [kernel(device, "if (i < n) { y[i] += x[i]; }")],
+                axes={"n": [1, 1001]},
+                args=in_place_args,
+                reference=lambda x, y: x + y,
+            ),
+            "lacking": twice_problem([kernel(device, TWICE, params={"P": [0, 1]}, launch=lambda P: lacking[P])]),
+            "windows": twice_problem([kd.Kernel(path, launch=LAUNCH)]),
+            **{f"stream {one.stream!r}": twice_problem([kernel(device, TWICE, launch=one)]) for one in labelled},
+        }
+        for name, problem in problems.items():
+            problem.name = name
+        found = tune(list(problems.values()), device).trials
+        searched[device] = {name: [trial for trial in found if trial.problem == name] for name in problems}
+    return searched[device]
+
+
+def in_place_args(n, rng):
+    return {"x": kd.In(rng.random(n, "f4")), "y": kd.InOut(rng.random(n, "f4")), "n": np.int32(n)}
+
+
+def test_in_place_arguments_are_restored_at_any_length(trials):
+    assert [trial.status for trial in trials["in place"]] == ["ok", "ok"]
 
 
 @pytest.mark.alone
@@ -154,19 +184,14 @@ def test_a_hang_ends_only_its_own_config(device):
     assert statuses(results, "STEPS") == {1: "ok", steps: "timeout", 2: "ok"}
 
 
-def test_what_these_apis_lack_is_refused_by_name(device):
-    launches = {1: kd.Launch(16, 64, cluster=2), 2: kd.Launch(16, 64, cooperative=True)}
-    results = tune(twice_problem([kernel(device, TWICE, params={"P": [1, 2]}, launch=lambda P: launches[P])]), device)
-    assert statuses(results, "P") == {1: "invalid", 2: "invalid"}
-    assert ("clusters" in by(results, "P")[1].message, "cooperative" in by(results, "P")[2].message) == (True, True)
+def test_what_these_apis_lack_is_refused_by_name(trials):
+    clustered, cooperative = sorted(trials["lacking"], key=lambda trial: trial.config["P"])
+    assert (clustered.status, "clusters" in clustered.message) == ("invalid", True)
+    assert (cooperative.status, "cooperative" in cooperative.message) == ("invalid", True)
 
 
-def test_a_source_as_windows_saves_it_in_an_awkward_folder(device, tmp_path):
-    folder = tmp_path / "mes noyaux é"
-    folder.mkdir()
-    path = folder / {"wgpu": "k.wgsl", "opencl": "k.cl"}[device]
-    path.write_bytes(b"\xef\xbb\xbf// caf\xe9" + (HEADS[device] + TWICE + "}").replace("\n", "\r\n").encode())
-    assert tune(twice_problem([kd.Kernel(path, launch=LAUNCH)]), device).best[0].checked
+def test_a_source_as_windows_saves_it_in_an_awkward_folder(trials):
+    assert [(trial.status, trial.checked) for trial in trials["windows"]] == [("ok", True)]
 
 
 @pytest.mark.alone
@@ -194,9 +219,8 @@ def test_a_software_device_is_labelled_and_never_the_best(device):
 
 
 @pytest.mark.parametrize("label", ["kerndyno", ""])
-def test_any_text_can_label_a_stream(device, label):
-    problem = twice_problem([kernel(device, TWICE, launch=kd.Launch(16, 64, stream=label))])
-    assert [trial.status for trial in tune(problem, device).trials] == ["ok"]
+def test_any_text_can_label_a_stream(trials, label):
+    assert [trial.status for trial in trials[f"stream {label!r}"]] == ["ok"]
 
 
 def test_copy_bandwidth_shrinks_its_buffers_while_they_stay_past_the_cache(device, monkeypatch):

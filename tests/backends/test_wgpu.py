@@ -2,7 +2,8 @@ import dataclasses
 
 import numpy as np
 import pytest
-from kit import by, on, statuses, tune, twice_problem
+from kit import on, tune, twice_problem
+from workload_kit import bare
 
 import kerndyno as kd
 from kerndyno import backends
@@ -16,16 +17,61 @@ BINDINGS = """
 @group(0) @binding(2) var<uniform> n: u32;
 """
 TWICE = "fn k(@builtin(global_invocation_id) id: vec3u) { if id.x < n { y[id.x] = 2 * x[id.x]; } EXTRA }"
+CELLS = """
+struct Cell {
+  a: f32, @align(16) b: vec3f, /* gone /* nested */ , c: f32 */ m: mat2x3<f32>, @size(8) c: atomic<u32>
+}
+alias Row = array<Cell, (N << 1u) + 1>;
+var<workgroup> cells: array<Row, 2>;
+var<workgroup> unused: array<f32, 100000>;
+var<workgroup> hidden: array<f32, 100000>;
+fn touch() -> f32 { for (var hidden = 0; hidden < 1; hidden++) {} return cells[0][0].a; }
+"""
+OTHER_ENTRY = """override K: u32; override BLOCK: u32;
+var<workgroup> tile: array<f32, K>;
+@group(0) @binding(1 + 2) var<storage, read_write> extra: array<f32>;
+@compute @workgroup_size(K) fn other() { extra[0] = tile[0]; }"""
+HALVES = {"const": "const HALF = BLOCK / 2;", "override": "override BLOCK = 8u; override HALF = BLOCK >> 1;"}
+IDS = ["0", "7u", "0x10", "FIRST + 1"]
 
 
 def twice(before="", size="64", extra="", launch=kd.Launch(16, 64), **options):  # noqa: B008 (frozen)
     source = f"{BINDINGS}{before}\n@compute @workgroup_size({size}) {TWICE.replace('EXTRA', extra)}"
-    return twice_problem([kd.Kernel(source=source, language="wgsl", entry="k", launch=launch, **options)])
+    return kd.Kernel(source=source, language="wgsl", entry="k", launch=launch, **options)
 
 
-def test_a_grid_past_the_limit_is_invalid(device):
+@pytest.fixture(scope="module")
+def searched():
+    return {}
+
+
+@pytest.fixture
+def trials(device, searched):
+    """By kernel and parameter value. One search serves many tests, as a worker is slow to start."""
+    if not searched:
+        most = kd.device(device).limits["max_grid_x"]
+        with_id = "const FIRST = 3; @id({}) override BLOCK = 8u; @id(99) override KEPT = 1u;".format
+        kernels = [
+            twice(name="grid", params={"X": [2 * (most + 1)]}, launch=lambda X: kd.Launch(X, 64)),
+            *(twice(HALVES[k], "min(HALF, 512), 1,", name=k, params={"BLOCK": [64, 128]}) for k in HALVES),
+            twice(CELLS, extra="let unused = touch(); _ = unused;", name="cells", params={"N": [1, 1000]}),
+            twice("const N = 3;", name="fixed", params={"N": [1]}),
+            *(twice(with_id(n), "BLOCK * KEPT", name=f"id {n}", params={"BLOCK": [32, 64]}) for n in IDS),
+            twice(OTHER_ENTRY, "2 * BLOCK", name="other entry", params={"BLOCK": [32]}),
+        ]
+        for trial in tune(twice_problem(kernels), device, timing=kd.Timing(runs=1)).trials:
+            (value,) = trial.config.values()
+            searched.setdefault(trial.kernel, {})[value] = trial
+    return searched
+
+
+def statuses(trials):
+    return {value: trial.status.replace("pruned", "ok") for value, trial in trials.items()}
+
+
+def test_a_grid_past_the_limit_is_invalid(device, trials):
     most = kd.device(device).limits["max_grid_x"]
-    (trial,) = tune(twice(launch=kd.Launch(2 * (most + 1), 64)), device).trials
+    (trial,) = trials["grid"].values()
     assert trial.status == "invalid"
     assert f"{2 * (most + 1)} is past the limit max_grid_x = {most}" in trial.message
 
@@ -40,33 +86,20 @@ def test_a_grid_past_the_limit_is_invalid(device):
 )
 def test_built_in_workloads_fold_their_grids(device, name, axes, config):
     (problem,) = kd.load_problems(name)
-    (trial,) = kd.bench(problem.with_axes(**axes), device, config=config, once=True).trials
+    (trial,) = kd.bench(bare(problem, **axes), device, config=config, once=True).trials
     assert (trial.status, trial.message) == ("ok", "")
 
 
-@pytest.mark.parametrize("declared", ["const HALF = BLOCK / 2;", "override BLOCK = 8u; override HALF = BLOCK >> 1;"])
-def test_the_block_must_be_the_workgroup_size(device, declared):
-    problem = twice(declared, "min(HALF, 512), 1,", params={"BLOCK": [64, 128]})
-    results = tune(problem, device)
-    assert statuses(results, "BLOCK") == {64: "invalid", 128: "ok"}
-    assert "@workgroup_size(32, 1, 1)" in by(results, "BLOCK")[64].message
+@pytest.mark.parametrize("declared", HALVES)
+def test_the_block_must_be_the_workgroup_size(trials, declared):
+    assert statuses(trials[declared]) == {64: "invalid", 128: "ok"}
+    assert "@workgroup_size(32, 1, 1)" in trials[declared][64].message
 
 
-def test_workgroup_memory_is_counted_by_the_rules_of_wgsl(device):
-    declared = """
-    struct Cell {
-      a: f32, @align(16) b: vec3f, /* gone /* nested */ , c: f32 */ m: mat2x3<f32>, @size(8) c: atomic<u32>
-    }
-    alias Row = array<Cell, (N << 1u) + 1>;
-    var<workgroup> cells: array<Row, 2>;
-    var<workgroup> unused: array<f32, 100000>;
-    var<workgroup> hidden: array<f32, 100000>;
-    fn touch() -> f32 { for (var hidden = 0; hidden < 1; hidden++) {} return cells[0][0].a; }
-    """
-    results = tune(twice(declared, extra="let unused = touch(); _ = unused;", params={"N": [1, 1000]}), device)
-    assert statuses(results, "N") == {1: "ok", 1000: "invalid"}
-    assert by(results, "N")[1].resources["shared_bytes"] == 2 * 3 * 80
-    assert "max_shared_bytes" in by(results, "N")[1000].message
+def test_workgroup_memory_is_counted_by_the_rules_of_wgsl(trials):
+    assert statuses(trials["cells"]) == {1: "ok", 1000: "invalid"}
+    assert trials["cells"][1].resources["shared_bytes"] == 2 * 3 * 80
+    assert "max_shared_bytes" in trials["cells"][1000].message
 
 
 def test_scalars_follow_the_layout_of_their_struct(device):
@@ -104,8 +137,8 @@ def test_constants_of_every_kind(device):
     assert out.read().tolist() == [4, 1.5, 2, 1]
 
 
-def test_a_parameter_that_the_source_fixes_is_an_error(device):
-    (trial,) = tune(twice("const N = 3;", params={"N": [1]}), device).trials
+def test_a_parameter_that_the_source_fixes_is_an_error(trials):
+    trial = trials["fixed"][1]
     assert (trial.status, "declares N itself" in trial.message) == ("compile_error", True)
 
 
@@ -150,7 +183,7 @@ def test_an_adapter_without_timestamps_says_so(device):
 def test_a_buffer_past_a_limit_is_invalid(device, limit, monkeypatch):
     info = backends.find(device)
     monkeypatch.setitem(info.limits, limit, 2**20)
-    problem = twice(launch=lambda n: kd.Launch.cover(n, 64)).with_axes(n=[2**19, 64])
+    problem = twice_problem([twice(launch=lambda n: kd.Launch.cover(n, 64))], axes={"n": [2**19, 64]})
     large, small = kd.bench(problem, device, timing=kd.Timing(runs=1, cache="warm")).trials
     assert (large.status, limit in large.message, small.status) == ("invalid", True, "ok")
 
@@ -171,11 +204,9 @@ def written(device, before, value, **constants):
     return out.read()[0]
 
 
-@pytest.mark.parametrize("number", ["0", "7u", "0x10", "FIRST + 1"])
-def test_an_override_with_an_id_is_tuned(device, number):
-    declared = f"const FIRST = 3; @id({number}) override BLOCK = 8u; @id(99) override KEPT = 1u;"
-    results = tune(twice(declared, "BLOCK * KEPT", params={"BLOCK": [32, 64]}), device)
-    assert statuses(results, "BLOCK") == {32: "invalid", 64: "ok"}
+@pytest.mark.parametrize("number", IDS)
+def test_an_override_with_an_id_is_tuned(trials, number):
+    assert statuses(trials[f"id {number}"]) == {32: "invalid", 64: "ok"}
 
 
 @pytest.mark.parametrize(
@@ -197,15 +228,10 @@ def test_an_override_takes_only_what_its_type_holds(device, declared, held, refu
             written(device, declared, "K", K=refused)
 
 
-def test_an_override_needs_a_value_only_for_the_entries_that_use_it(device):
-    other = """override K: u32; override BLOCK: u32;
-    var<workgroup> tile: array<f32, K>;
-    @group(0) @binding(1 + 2) var<storage, read_write> extra: array<f32>;
-    @compute @workgroup_size(K) fn other() { extra[0] = tile[0]; }"""
-    assert statuses(tune(twice(other, "2 * BLOCK", params={"BLOCK": [32]}), device), "BLOCK") == {32: "ok"}
-    dev = kd.device(device)
+def test_an_override_needs_a_value_only_for_the_entries_that_use_it(device, trials):
+    assert statuses(trials["other entry"]) == {32: "ok"}
     with pytest.raises(kd.CompileError, match="K"):
-        dev.compile(other, "other")
+        kd.device(device).compile(OTHER_ENTRY, "other")
 
 
 @pytest.mark.parametrize(("head", "words"), [("", 0), ("count: i32, ", 4)])

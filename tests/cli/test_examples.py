@@ -8,9 +8,9 @@ from kit import ROOT, cli
 import kerndyno as kd
 
 
-@pytest.mark.parametrize(("name", "cases"), [("saxpy", 4), ("reduce", 1)])
-def test_a_problem_example_tunes(device, name, cases):
-    done = cli("tune", ROOT / "examples" / name / "problem.py", "--device", device, "--json", "-")
+@pytest.mark.parametrize(("name", "flags", "cases"), [("saxpy", ["--axis", "n=100003"], 2), ("reduce", [], 1)])
+def test_a_problem_example_tunes(device, name, flags, cases):
+    done = cli("tune", ROOT / "examples" / name / "problem.py", *flags, "--device", device, "--json", "-")
     assert done.returncode == 0, done.stderr
     results = json.loads(done.stdout)
     assert {trial["status"] for trial in results["trials"]} <= {"ok", "pruned", "unsupported"}

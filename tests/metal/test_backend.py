@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pytest
+from workload_kit import bare
 
 import kerndyno as kd
 from kerndyno.conformance import CHECKS, run_check
@@ -96,18 +97,11 @@ def test_conformance(metal, check):
     assert finding.status == "passed", finding.message
 
 
-@pytest.mark.parametrize(
-    "problem",
-    [
-        copy.with_axes(n=[4099], dtype=["uint8", "float32"]),
-        # Unaligned; and aligned, but longer than the registers hold.
-        rmsnorm.with_axes(rows=[3], cols=[1001, 8264]),
-    ],
-    ids=["copy", "rmsnorm"],
-)
-def test_workloads(metal, problem):
-    trials = kd.bench(problem, metal, timing=BRIEF).trials
-    assert len(trials) == len(problem.cases)
+def test_workloads(metal):
+    # The rows are unaligned; and aligned, but longer than the registers hold.
+    problems = [bare(copy, n=[4099], dtype=["uint8", "float32"]), rmsnorm.with_axes(rows=[3], cols=[1001, 8264])]
+    trials = kd.bench(problems, metal, timing=BRIEF).trials
+    assert len(trials) == sum(len(problem.cases) for problem in problems)
     assert {(trial.status, trial.checked, trial.timer) for trial in trials} == {("ok", True, "command buffer")}
 
 

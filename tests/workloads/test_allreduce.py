@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 from kit import ROOT, cli, on, tune
+from workload_kit import bare
 
 import kerndyno as kd
 from kerndyno.workloads.allreduce import allreduce
@@ -36,7 +37,7 @@ def test_both_protocols_are_right_at_any_length(device):
 
 @on("cpu", "cuda")
 def test_every_config_is_right(device):
-    results = tune(allreduce.with_axes(n=[5_000_011], dtype=["float16"]), device, timing=ONCE)
+    results = tune(bare(allreduce, n=[5_000_011], dtype=["float16"]), device, timing=ONCE)
     assert [fault for fault in faults(results) if "resident" not in fault[-1]] == []
     for protocol in ("direct", "ring"):
         assert sum(t.kernel.startswith(protocol) and t.status != "invalid" for t in results.trials) >= 6
@@ -69,7 +70,7 @@ def test_every_kind_of_value_is_rounded_as_numpy_does(device):
 )
 def test_one_dropped_term_or_a_rank_left_out_is_wrong(body, culprit):
     source = f"void k(float* x0, float* x1, float* y0, float* y1, long n) {{ for (long i = 0; i < n; i++) {body} }}"
-    problem = allreduce.with_axes(n=[4096], dtype=["float32"])
+    problem = bare(allreduce, n=[4096], dtype=["float32"])
     problem.kernels = (kd.Kernel(source=source, language="c", entry="k"),)
     (trial,) = kd.bench(problem, "cpu", timing=ONCE).trials
     assert trial.status == "wrong" and culprit in trial.message
@@ -126,7 +127,7 @@ def test_ranks_that_do_not_run_together_leave_nan(gpu):
 
 def test_the_blocks_of_both_ranks_must_be_resident_together(gpu):
     def ring_with(lanes):
-        problem = allreduce.with_axes(n=[2**22], dtype=["float32"])
+        problem = bare(allreduce, n=[2**22], dtype=["float32"])
         results = kd.bench(problem, gpu, config={"LANES": lanes}, timing=ONCE)
         return next(trial for trial in results.trials if trial.kernel == "ring.cu")
 

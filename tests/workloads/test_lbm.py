@@ -1,4 +1,3 @@
-import copy
 import shutil
 import subprocess
 import sys
@@ -7,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from kit import ROOT, on, tune
+from workload_kit import bare
 
 import kerndyno as kd
 from kerndyno.workloads import lbm as workload
@@ -24,9 +24,9 @@ GHIA = {
 }  # fmt: skip
 
 
-def cases(*rows, dtype="float32"):
+def cases(*rows):
     problem = {name: getattr(lbm, name).function for name in ("args", "reference")}
-    listed = [dict(zip(lbm.axes, (nx, ny, nz, dtype, periodic), strict=True)) for nx, ny, nz, periodic in rows]
+    listed = [dict(zip(lbm.axes, row, strict=True)) for row in rows]
     return kd.Problem("lbm", cases=listed, kernels=lbm.kernels, **problem)
 
 
@@ -34,8 +34,12 @@ def failures(results):
     return [(t.case, t.config, t.message) for t in results.trials if t.status not in ("ok", "pruned") or not t.checked]
 
 
+def types_of(device):
+    return ["float32", *{"float16"} & set(kd.device(device).features)]
+
+
 def require_type(device, dtype):
-    if dtype != "float32" and dtype not in kd.device(device).features:
+    if dtype not in types_of(device):
         pytest.skip(f"{device} has no {dtype}")
 
 
@@ -45,28 +49,26 @@ def disturbed(shape, seed=0):
 
 
 @everywhere
-@both_types
-def test_the_default_config_is_right_at_any_size_and_with_any_walls(device, dtype):
-    require_type(device, dtype)
-    problem = cases(
+def test_the_default_config_is_right_at_any_size_and_with_any_walls(device):
+    boxes = [
         (1, 1, 1, "none"), (1, 1, 1, "xyz"), (2, 3, 1, "z"), (7, 1, 5, "x"), (16, 2, 2, "xy"), (15, 5, 3, "none"),
-        (33, 4, 7, "y"), (34, 3, 2, "xz"), (64, 5, 3, "yz"), (64, 13, 11, "none"), (261, 37, 9, "xyz"), dtype=dtype,
-    )  # fmt: skip
+        (33, 4, 7, "y"), (34, 3, 2, "xz"), (64, 5, 3, "yz"), (64, 13, 11, "none"), (261, 37, 9, "xyz"),
+    ]  # fmt: skip
+    problem = cases(*((*sides, dtype, periodic) for dtype in types_of(device) for *sides, periodic in boxes))
     results = kd.bench(problem, device, timing=ONCE)
     assert failures(results) == []
-    assert len(results.best) == 11
+    assert len(results.best) == len(boxes) * len(types_of(device))
 
 
 @everywhere
-@pytest.mark.parametrize(("dtype", "periodic"), [("float32", "none"), ("float16", "xz")])
-def test_every_config_is_right(device, dtype, periodic):
-    require_type(device, dtype)
+def test_every_config_is_right(device):
+    kinds = list(zip(types_of(device), ["none", "xz"], strict=False))
     # The first row length suits the widest vectors and streaming stores; the second suits none.
-    sizes = [(160, 11, 5, periodic), (131, 9, 7, periodic)]
-    results = tune(cases(*sizes, dtype=dtype), device, timing=ONCE)
+    problem = cases(*((*sides, *kind) for kind in kinds for sides in [(160, 11, 5), (131, 9, 7)]))
+    results = tune(problem, device, timing=ONCE)
     assert failures(results) == []
     (kernel,) = (kernel for kernel in lbm.kernels if kernel.language in kd.device(device).languages)
-    assert len(results.trials) == 2 * np.prod([len(values) for values in kernel.params.values()])
+    assert len(results.trials) == 2 * len(kinds) * np.prod([len(values) for values in kernel.params.values()])
 
 
 @pytest.mark.parametrize(
@@ -83,7 +85,7 @@ def test_a_slightly_broken_collision_is_wrong(tmp_path, dtype, right, broken):
     header = (folder / "d3q19.h").read_text()
     assert right in header
     (folder / "d3q19.h").write_text(header.replace(right, broken))
-    problem = copy.copy(lbm.with_axes(nx=[12], ny=[5], nz=[4], dtype=[dtype]))
+    problem = bare(lbm, nx=[12], ny=[5], nz=[4], dtype=[dtype])
     problem.kernels = (kd.Kernel(folder / "lbm.c", constants=lbm.kernels[0].default),)
     assert [trial.status for trial in kd.bench(problem, "cpu", timing=ONCE).trials] == ["wrong"]
 

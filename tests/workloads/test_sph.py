@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from kit import ROOT, on
+from workload_kit import bare
 
 import kerndyno as kd
 from kerndyno.workloads import sph
@@ -87,28 +88,24 @@ def test_only_the_spray_bounces_and_no_bounce_is_close(n):
 
 
 @everywhere
-@pytest.mark.parametrize(
-    ("name", "sizes", "types"),
-    [
-        ("sph-density", [331], ["float32", "float64"]),
-        ("sph-step", [331], ["float64"]),
-        ("sph-step", [1, 8209], ["float32"]),
-    ],
-)
-def test_the_default_configs_are_right_at_odd_sizes(device, name, sizes, types):
-    (problem,) = kd.load_problems(name)
-    results = kd.bench(problem.with_axes(n=sizes, dtype=types), device, timing=ONCE)
-    for trial in results.trials:
+def test_the_default_configs_are_right_at_odd_sizes(device):
+    problems = [
+        bare(sph.density, n=[331]),
+        bare(sph.step, "wide step", n=[331], dtype=["float64"]),
+        bare(sph.step, n=[1, 8209], dtype=["float32"]),
+    ]
+    trials = kd.bench(problems, device, timing=ONCE).trials
+    for trial in trials:
         able = trial.case["dtype"] == "float32" or "float64" in kd.device(device).features
-        assert trial.status == ("ok" if able else "unsupported"), trial.message
+        assert trial.status == ("ok" if able else "unsupported"), (trial.problem, trial.case, trial.message)
         assert trial.checked or not able
-    ran = {(trial.case["n"], trial.kernel.partition(".")[0]) for trial in results.trials}
-    assert ran == set(itertools.product(sizes, ["cell_list", "all_pairs"])) - {(8209, "all_pairs")}
+    for name, sizes in (("cell_list", [1, 331, 331, 331, 8209]), ("all_pairs", [1, 331, 331, 331])):
+        assert sorted(trial.case["n"] for trial in trials if trial.kernel.startswith(name)) == sizes
 
 
 @everywhere
 def test_every_config_is_right(device):
-    results = kd.tune(sph.step.with_axes(n=[1201], dtype=["float32"]), device, timing=ONCE, store=False)
+    results = kd.tune(bare(sph.step, n=[1201], dtype=["float32"]), device, timing=ONCE, store=False)
     assert [(t.config, t.message) for t in results.trials if t.status not in ("ok", "pruned")] == []
     own = methods.METHODS[kd.device(device).languages[0]].values()
     assert len(results.trials) == sum(np.prod([len(values) for values in m.params.values()]) for m in own)

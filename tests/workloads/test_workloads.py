@@ -1,69 +1,67 @@
 """The workloads that stream through memory: copy, scan and rmsnorm."""
 
-import pytest
 from kit import on
+from workload_kit import bare
 
 import kerndyno as kd
+from kerndyno.workloads.copy import copy
+from kerndyno.workloads.rmsnorm import rmsnorm
+from kerndyno.workloads.scan import scan
 
 ONCE = kd.Timing(warmup=0, runs=1)
 EVERYWHERE = ("cpu", "cuda", "wgpu", "opencl")
-LENGTHS = [0, 1, 7, 1025, 65536, 1_000_003]
 
 
-def load(name, device, **axes):
-    (problem,) = kd.load_problems(name)
-    if not {kernel.language for kernel in problem.kernels} & set(kd.device(device).languages):
-        pytest.skip(f"{name} has no kernel for {device}")
-    problem.kernels = [kernel for kernel in problem.kernels if not kernel.baseline]
-    return problem.with_axes(**axes)
+def able(device, *problems):
+    """One run takes them all, as a worker is slow to start."""
+    languages = kd.device(device).languages
+    return [problem for problem in problems if any(kernel.language in languages for kernel in problem.kernels)]
 
 
 @on(*EVERYWHERE)
-@pytest.mark.parametrize(
-    ("name", "axes"),
-    [
-        ("scan", {"n": LENGTHS}),
-        ("copy", {"n": LENGTHS, "dtype": ["float32", "uint8"]}),
-        ("rmsnorm", {"rows": [0, 3], "cols": [1, 77, 4096, 10_008]}),
-    ],
-)
-def test_the_default_config_is_right_at_any_size(device, name, axes):
-    problem = load(name, device, **axes)
-    results = kd.bench(problem, device, timing=ONCE)
-    assert [(trial.case, trial.message) for trial in results.trials if trial.status != "ok"] == []
-    assert len(results.best) == len(problem.cases)
-    assert all(trial.checked for trial in results.trials)
+def test_the_default_configs_are_right_at_any_size(device):
+    """The longest spans several blocks and ends within one, which a software device does with fewer values."""
+    lengths = [0, 1, 7, 1025, 65536, 70_001 if kd.device(device).is_software else 1_000_003]
+    rated = rmsnorm.with_axes(rows=[0, 3], cols=[1, 77, 4096, 10_008])
+    rated.kernels = bare(rmsnorm).kernels
+    problems = able(device, bare(scan, n=lengths), bare(copy, n=lengths, dtype=["float32", "uint8"]), rated)
+    results = kd.bench(problems, device, timing=ONCE)
+    assert [(t.problem, t.case, t.message) for t in results.trials if t.status != "ok" or not t.checked] == []
+    assert len(results.best) == sum(len(problem.cases) for problem in problems)
+    assert len(problems) == (2 if device == "opencl" else 3)
+    assert min(results.best[-1].bandwidth_share, results.best[-1].flops_share) > 0
 
 
 @on(*EVERYWHERE)
-@pytest.mark.parametrize(
-    ("name", "axes"),
-    [
-        ("scan", {"n": [1_500_017], "dtype": ["float32"]}),
-        ("scan", {"n": [700_017], "dtype": ["float64"]}),
-        ("copy", {"n": [300_017], "dtype": ["uint8"]}),
-        ("rmsnorm", {"rows": [5], "cols": [5000], "dtype": ["bfloat16"]}),
-    ],
-)
-def test_every_config_is_right(device, name, axes):
+def test_every_config_is_right(device):
     """A software device compiles slowly, so it gets a sample of them."""
-    budget = 2 if kd.device(device).is_software else None
-    results = kd.tune(load(name, device, **axes), device, timing=ONCE, budget=budget, strategy="random")
-    assert [(t.config, t.message) for t in results.trials if t.status not in ("ok", "pruned", "invalid")] == []
-    assert sum(trial.status != "invalid" for trial in results.trials) >= (budget or 4)
+    budget, lengths = (2, [140_017] * 2) if kd.device(device).is_software else (None, [1_500_017, 700_017])
+    problems = able(
+        device,
+        bare(scan, n=lengths[:1], dtype=["float32"]),
+        bare(scan, "wide scan", n=lengths[1:], dtype=["float64"]),
+        bare(copy, n=[300_017], dtype=["uint8"]),
+        bare(rmsnorm, rows=[5], cols=[5000], dtype=["bfloat16"]),
+    )
+    trials = kd.tune(problems, device, timing=ONCE, budget=budget, strategy="random").trials
+    assert [(t.problem, t.config, t.message) for t in trials if t.status not in ("ok", "pruned", "invalid")] == []
+    assert len(problems) == (2 if device == "opencl" else 4)
+    for problem in problems:
+        assert sum(t.problem == problem.name and t.status != "invalid" for t in trials) >= (budget or 4)
 
 
-@pytest.mark.parametrize("slip", [("+ epsilon", ""), ("x + row * cols", "x"), ("sum / cols", "sum / (cols + 4)")])
-def test_a_slip_in_rmsnorm_is_caught(slip):
-    problem = load("rmsnorm", "cpu", rows=[64], cols=[128], dtype=["bfloat16"])
-    sound = problem.kernels[0]
+def test_a_slip_in_rmsnorm_is_caught():
+    slips = {"+ epsilon": "", "x + row * cols": "x", "sum / cols": "sum / (cols + 4)"}
+    problem, sound = bare(rmsnorm, rows=[64], cols=[128], dtype=["bfloat16"]), rmsnorm.kernels[0]
     problem.kernels = [
         kd.Kernel(
-            source=sound.read().replace(*slip),
+            source=sound.read().replace(right, broken),
             language="c",
             entry="rmsnorm",
+            name=right,
             constants={"PARALLEL": 0, "STREAM": 0, "BFLOAT16": 1},
             include_dirs=[sound.folder],
         )
+        for right, broken in slips.items()
     ]
-    assert [trial.status for trial in kd.bench(problem, "cpu", timing=ONCE).trials] == ["wrong"]
+    assert {t.kernel: t.status for t in kd.bench(problem, "cpu", timing=ONCE).trials} == dict.fromkeys(slips, "wrong")
