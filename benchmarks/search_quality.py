@@ -17,8 +17,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from kerndyno.searching.objective import evaluate
-from kerndyno.searching.recorded import read_recording
 from kerndyno.searching.strategies import make_strategy
+from kerndyno.tuning.replay import read_recording
 
 BUDGETS = (50, 100, 200)
 recorded = cache(read_recording)
