@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from kit import cli, on
+from cli_kit import cli_here
+from kit import on
 
 import kerndyno as kd
 from kerndyno import conformance, runner
@@ -36,9 +37,11 @@ def test_a_timer_that_ignores_the_work_is_found(monkeypatch):
     assert conformance.run_check(kd.device("cpu"), "time grows").status == "failed"
 
 
-@pytest.mark.alone
-def test_the_command_lists_each_check(tmp_path):
-    done = cli("selftest", "--device", "cpu", "--json", tmp_path / "checks.json")
+def test_the_command_lists_each_check(tmp_path, capfd, monkeypatch):
+    """The checks themselves are tested above, so all but one stand aside."""
+    for name in conformance.CHECKS.keys() - {"compile errors"}:
+        monkeypatch.setitem(conformance.CHECKS, name, lambda subject: None)
+    done = cli_here(capfd, "selftest", "--device", "cpu", "--json", "checks.json", cwd=tmp_path)
     checks = json.loads((tmp_path / "checks.json").read_text())["checks"]
     assert (done.returncode, [check["check"] for check in checks]) == (0, list(conformance.CHECKS))
     assert "passed   compile errors" in done.stdout

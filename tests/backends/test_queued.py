@@ -122,12 +122,15 @@ def test_one_false_timestamp_is_taken_again(device, monkeypatch):
 
 @pytest.mark.alone
 def test_a_result_carries_its_timer_and_floor(device):
-    for cache in ("cold", "warm"):
-        problem = twice_problem([kernel(device, SPIN + TWICE, constants={"STEPS": 20_000})])
-        (trial,) = kd.bench(problem, device, timing=kd.Timing(runs=3, cache=cache)).trials
-        assert (trial.status, trial.cache, trial.timer != "wall") == ("ok", cache, True)
-        assert 0 < trial.floor_s < trial.median_s
-        assert trial.busy_s == trial.median_s
+    dev, spinning = kd.device(device), kernel(device, SPIN + TWICE, constants={"STEPS": 20_000})
+    (trial,) = kd.bench(twice_problem([spinning]), device, timing=kd.Timing(runs=3, cache="cold")).trials
+    assert trial.status == "ok"
+    program = dev.compile(spinning.read(), "k", constants={"STEPS": 20_000})
+    args = [dev.zeros(1000), dev.zeros(1000), np.int32(1000)]
+    for cache, result in (("cold", trial), ("warm", dev.time(program, args, LAUNCH, kd.Timing(runs=3, cache="warm")))):
+        assert (result.cache, result.timer != "wall") == (cache, True)
+        assert 0 < result.floor_s < result.median_s
+        assert result.busy_s == result.median_s
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""The real command, in a process of its own."""
+"""The real command, mostly in a process of its own."""
 
 import json
 import os
@@ -10,6 +10,7 @@ import sys
 import time
 
 import pytest
+from cli_kit import cli_here
 from kit import ROOT, cli, is_running, wait_for
 
 import kerndyno as kd
@@ -116,11 +117,11 @@ def test_no_valid_config_is_status_1(tmp_path):
         (["bench", "scan", "--cache", "tepid"], "'cold' or 'warm'"),
     ],
 )
-def test_bad_input_is_one_message_and_status_2(args, words, tmp_path):
+def test_bad_input_is_one_message_and_status_2(args, words, tmp_path, capfd):
     write(tmp_path)
     (tmp_path / "empty.py").write_text("")
     (tmp_path / "broken.py").write_text("oops")
-    done = cli(*args, cwd=tmp_path)
+    done = cli_here(capfd, *args, cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, "")
     assert words in done.stderr
     assert "Traceback" not in done.stderr

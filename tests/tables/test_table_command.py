@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from cli_kit import cli_here
 
 import kerndyno as kd
 from kerndyno.tuning.tuner import Tuner
@@ -123,9 +124,9 @@ def test_no_valid_config_exits_1_and_keeps_the_old_file(tmp_path):
         (["--check", "missing.json"], "Cannot read"),
     ],
 )
-def test_bad_usage_exits_2(tmp_path, arguments, message):
+def test_bad_usage_exits_2(tmp_path, capfd, arguments, message):
     write_problem(tmp_path, where="lambda n: n > 0")
-    run = table_command(tmp_path, *arguments)
+    run = cli_here(capfd, "table", *arguments, cwd=tmp_path)
     assert run.returncode == 2 and message in " ".join(run.stderr.split())
 
 
