@@ -19,6 +19,14 @@ def cache_dir(tmp_path_factory, binaries, monkeypatch):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def lock_dir(tmp_path_factory, monkeypatch):
+    """Tests that run side by side do not wait for each other's turns on a device."""
+    folder = tmp_path_factory.mktemp("locks")
+    monkeypatch.setenv("KERNDYNO_LOCK_DIR", str(folder))
+    return folder
+
+
 def require(name):
     """A missing device skips its tests, unless KERNDYNO_TEST_DEVICES names it."""
     try:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from kerndyno import backends, runner
+from kerndyno.backends import locks
 from kerndyno.backends.protocol import Invoke, Run, Sampler
 from kerndyno.measuring import sampling
 from kerndyno.measuring.timing import Measurement, Timing, for_device, with_clocks
@@ -82,7 +83,7 @@ def _measure(invoke: Invoke, name: str, timing: Timing, settle: Callable[[Sample
     device = runner.device(device_in_use(str(getattr(name, "id", name))))
     backend = device._open()
     timing = for_device(timing, backend.info)
-    with backend.sampler(Run((), (invoke,), timing.cache == "cold")) as sampler:
+    with locks.turn_on(backend.info), backend.sampler(Run((), (invoke,), timing.cache == "cold")) as sampler:
         sampler.wall()  # the first call may compile
         device._pacer.wake()
         timing = settle(sampler, timing)

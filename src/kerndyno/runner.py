@@ -12,6 +12,7 @@ import xxhash
 from numpy.typing import ArrayLike, DTypeLike
 
 from kerndyno import backends
+from kerndyno.backends import locks
 from kerndyno.backends.cache import compile_cached
 from kerndyno.backends.includes import make_unit
 from kerndyno.backends.limits import require_resident_together
@@ -153,7 +154,7 @@ class Device:
     def launch(self, program: Program, args: Sequence[Any] = (), launch: Launch | None = None) -> Launched:
         """Run once and wait. `args` holds buffers and NumPy scalars, in order."""
         dispatch, resources = self._dispatch(program, args, launch)
-        with self._open().sampler(Run((), (dispatch,), once=True)) as sampler:
+        with locks.turn_on(self._info), self._open().sampler(Run((), (dispatch,), once=True)) as sampler:
             batch = sampler.take(1)
         grid, block = dispatch.launch.grid, dispatch.launch.block
         return Launched(program.name, batch.spans_s[0], grid, block, batch.timer, resources)
@@ -175,11 +176,12 @@ class Device:
         """Run many times. Nothing is restored between runs, and nothing is checked."""
         dispatch, _ = self._dispatch(program, args, launch)
         backend, timing = self._open(), for_device(timing, self._info)
-        self._pacer.wake()
-        with backend.sampler(Run((), (dispatch,), timing.cache == "cold")) as sampler:
-            measurement = measure(sampler, timing, Bounds(timing.max_s or _DEFAULT_MAX_S))
-        self._pacer.note_activity()
-        return self._floors.added_to(with_clocks(measurement, backend.clocks()))
+        with locks.turn_on(self._info):
+            self._pacer.wake()
+            with backend.sampler(Run((), (dispatch,), timing.cache == "cold")) as sampler:
+                measurement = measure(sampler, timing, Bounds(timing.max_s or _DEFAULT_MAX_S))
+            self._pacer.note_activity()
+            return self._floors.added_to(with_clocks(measurement, backend.clocks()))
 
     def evict(self) -> None:
         """Push everything out of the device's caches."""

@@ -53,7 +53,7 @@ def test_other_inputs_give_no_speedup(device):
 
 @on("opencl")
 def test_a_worker_runs_only_while_the_others_rest(device, monkeypatch):
-    last, send = {}, process._Child.send
+    last, send = {}, process._Life.send
 
     def watched(child, message, *rest):
         last[child] = message
@@ -61,7 +61,7 @@ def test_a_worker_runs_only_while_the_others_rest(device, monkeypatch):
             assert [type(other) for other in last.values() if other is not message] == [Rest]
         send(child, message, *rest)
 
-    monkeypatch.setattr(process._Child, "send", watched)
+    monkeypatch.setattr(process._Life, "send", watched)
     assert len(kd.tune(on_both(axes={"n": [500, 1000]}), ["cpu", device], timing=QUICK).best) == 4
 
 

@@ -44,6 +44,15 @@ def best(names: Iterable[str] = NAMES) -> DeviceInfo | None:
     return next((info for name in names for info in survey([name])[0] if not info.is_software), None)
 
 
+def find_all(name: str) -> list[DeviceInfo]:
+    """As `find`, but `cuda:all` is every device of that back end: the real ones, if it has any."""
+    backend, _, index = str(name).strip().lower().partition(":")
+    if index != "all":
+        return [find(name)]
+    found = _discover(find(backend).backend)
+    return [info for info in found if not info.is_software] or found
+
+
 def find(name: str | None) -> DeviceInfo:
     """The device called `cpu`, `cuda` or `cuda:1`; for None, the best one."""
     if name is None:

@@ -34,15 +34,20 @@ def make_unit(
     search, other_options = _split_search_path(options, folder)
     dirs = (folder, *include_dirs, *search)
     named = [_NAMED_FILE.sub("", item).strip('"<>') for item in (*other_options, *strings)]
-    # The compiler finds these by itself, but they may hold the user's headers too.
-    further = [path for variable in _PATH_VARIABLES for path in os.environ.get(variable, "").split(os.pathsep)]
-    further += [item.removeprefix("-idirafter") for item in other_options]
-    existing = [folder / path for path in further if path and not path.startswith("-") and (folder / path).is_dir()]
-    headers = _scan(text, named, (*dirs, *existing))
+    existing = [folder / path for path in further_folders(other_options) if (folder / path).is_dir()]
+    routes = _scan(text, named, (*dirs, *existing))
+    headers = dict(routes.values())
     digest = xxhash.xxh3_128(repr((name, text, language, other_options)).encode())
     for header in headers:
         digest.update(repr((header.name, xxhash.xxh3_128_hexdigest(header.read_bytes()))).encode())
-    return Unit(name, text, language, folder, dirs, other_options, headers, digest.hexdigest())
+    return Unit(name, text, language, folder, dirs, other_options, headers, digest.hexdigest(), tuple(routes))
+
+
+def further_folders(options: Sequence[str]) -> list[Path]:
+    """The compiler finds these by itself, but they may hold the user's headers too."""
+    further = [path for variable in _PATH_VARIABLES for path in os.environ.get(variable, "").split(os.pathsep)]
+    further += [item.removeprefix("-idirafter") for item in options]
+    return [Path(path) for path in further if path and not path.startswith("-")]
 
 
 def own_unit(path: Path, language: str) -> Unit:
@@ -76,9 +81,13 @@ def _split_search_path(options: Sequence[str], folder: Path) -> tuple[list[Path]
     return dirs, tuple(others)
 
 
-def _scan(text: str, named: list[str], dirs: Sequence[Path]) -> dict[Path, int]:
-    """Every file that could be included. Conditions are ignored: a file too many only costs a recompile."""
+def _scan(text: str, named: list[str], dirs: Sequence[Path]) -> dict[Path, tuple[Path, int]]:
+    """Every file that could be included, with its modification time, by each path that leads to it.
+
+    Conditions are ignored: a file too many only costs a recompile.
+    """
     found: dict[Path, int] = {}
+    routes = {}
     pending = [(dirs[0], name) for name in named]
     quoted: list[tuple[Path, str]] = []
     computed = False
@@ -104,4 +113,6 @@ def _scan(text: str, named: list[str], dirs: Sequence[Path]) -> dict[Path, int]:
             if (path := locate(name, [directory])) and path not in found:
                 found[path] = path.stat().st_mtime_ns
                 note(path.parent, path.read_text(encoding="utf-8", errors="replace"))
-    return found
+            if path:
+                routes[directory / name] = path, found[path]
+    return routes

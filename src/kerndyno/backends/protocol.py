@@ -22,6 +22,7 @@ class DeviceInfo:
     """A device. `is_host` says that it computes on the cores that also run compilers and callbacks.
 
     `is_software` says that it is a GPU's API on those cores. `caveats` is what a user should know before trusting it.
+    `pci_address` is the domain, bus and slot of its card, where the API tells.
     """
 
     id: str
@@ -38,6 +39,7 @@ class DeviceInfo:
     features: tuple[str, ...]
     is_software: bool = False
     caveats: tuple[str, ...] = ()
+    pci_address: tuple[int, int, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -69,9 +71,10 @@ class Unit:
     options: tuple[str, ...]
     headers: Mapping[Path, int]  # the user's headers, with their modification times
     digest: str
+    routes: tuple[Path, ...] = ()  # the paths by which the headers were found, links and all
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Variant:
     """One thing to compile. A constant's value is a number, a piece of source text or a NumPy type."""
 

@@ -16,7 +16,7 @@ _TARGET = "Problem files, or the names of built-in workloads."
 Targets = Annotated[list[str] | None, typer.Argument(metavar="TARGET...", help=_TARGET, show_default=False)]
 Devices = Annotated[
     list[str] | None,
-    typer.Option(metavar="NAME", help="cpu, cuda, wgpu, opencl or metal; or as in cuda:1. May repeat."),
+    typer.Option(metavar="NAME", help="cpu, cuda, wgpu, opencl or metal; or as in cuda:1 and cuda:all. May repeat."),
 ]
 Axes = Annotated[
     list[str] | None,
@@ -29,6 +29,9 @@ BudgetSeconds = Annotated[float | None, typer.Option(metavar="SECONDS", help="Ho
 Strategy = Annotated[str, typer.Option(metavar="NAME", help="default, exhaustive or random.")]
 Seed = Annotated[int, typer.Option(metavar="N", help="Seeds the search, not the data.")]
 Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="The limit for one trial.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run the trials on the workers of this Dask scheduler.")
+]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Measure again what the store already holds.")]
 Cache = Annotated[str | None, typer.Option(metavar="cold|warm", help="By default cold on a GPU and warm on the CPU.")]
 

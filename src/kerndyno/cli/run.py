@@ -52,6 +52,7 @@ def tune(
     cache: options.Cache = None,
     store: options.StoreFile = None,
     fresh: options.Fresh = False,
+    scheduler: options.Scheduler = None,
     json: options.JsonFile = None,
 ) -> None:
     """Find the fastest correct config for each case."""
@@ -69,6 +70,7 @@ def tune(
             timing=options.timing(cache),
             store=store,
             fresh=fresh,
+            scheduler=scheduler,
             progress=progress,
         )
     _finish(results, json)

@@ -35,6 +35,7 @@ def table(
     cache: options.Cache = None,
     store: options.StoreFile = None,
     fresh: options.Fresh = False,
+    scheduler: options.Scheduler = None,
     json: options.JsonFile = None,
 ) -> None:
     """Sweep the sizes and write a dispatch table, or check an existing one."""
@@ -55,6 +56,7 @@ def table(
         "timeout_s": timeout,
         "timing": options.timing(cache),
         "store": store,
+        "scheduler": scheduler,
         **({} if tolerance is None else {"tolerance": tolerance}),
     }
     if check:

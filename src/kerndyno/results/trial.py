@@ -61,6 +61,7 @@ class Trial:
     order: int | None = None
     host_s: float | None = None
     kernels_s: dict[str, float] = field(default_factory=dict)
+    measured_on: str | None = None
 
     @property
     def time_s(self) -> float | None:

@@ -16,6 +16,7 @@ from kerndyno.searching.space import Space
 from kerndyno.spec.values import Config
 
 _BATCH, _LARGEST_BATCH = 8, 32
+_PER_DEVICE = 4  # all devices wait for the last config of a batch, so each needs several
 _LEADERS = 8
 _RANDOM_CANDIDATES = 1000
 _PAIR_MOVES = 300
@@ -28,7 +29,8 @@ _SAMPLING_WORK = 60_000
 class Learner:
     """Its choices do not depend on the budget, so a longer search begins with the configs of a shorter one."""
 
-    def __init__(self, space: Space, budget: int, rng: random.Random, start: Sequence[Point]) -> None:
+    def __init__(self, space: Space, budget: int, rng: random.Random, start: Sequence[Point], width: int) -> None:
+        self._least_batch = max(_BATCH, _PER_DEVICE * width)
         self._space, self._budget, self._rng, self._start = space, budget, rng, start
         self._sampler = space.sample(rng)
         self._asked: set[Point] = set()
@@ -41,7 +43,7 @@ class Learner:
         if left <= 0:
             return []
         self._remember()
-        size = min(max(len(self._asked) // 16, _BATCH), _LARGEST_BATCH)
+        size = max(min(len(self._asked) // 16, _LARGEST_BATCH), self._least_batch)
         if not self._asked:
             batch = self._filled(self._start, size)
         elif len(set(self._costs.values())) < 2:  # nothing to learn from yet

@@ -12,7 +12,7 @@ from kerndyno.results.trial import Trial
 from kerndyno.spec.errors import Error, suggest
 from kerndyno.spec.values import Case, plain
 from kerndyno.tuning import environment
-from kerndyno.tuning.case_data import CaseData
+from kerndyno.tuning.case_data import CaseFacts
 from kerndyno.tuning.lineup import DeviceNames, for_benching
 from kerndyno.tuning.session import StoreChoice, left_out, open_pairs, open_store, open_tuners
 from kerndyno.tuning.station import Progress, Settings
@@ -33,12 +33,14 @@ def tune(
     store: StoreChoice = None,
     fresh: bool = False,
     progress: Progress | None = None,
+    scheduler: Any = None,
 ) -> Results:
     """Find the fastest correct config for each case. See docs/tuning.md for the arguments."""
     with open_tuners(
         problem,
         device,
         store=store,
+        scheduler=scheduler,
         budget=budget,
         budget_s=budget_s,
         strategy=strategy,
@@ -71,7 +73,7 @@ def bench(
         raise Error(f"The store {store} does not exist. Check its path, or tune with it first.")
     settings = Settings(timeout_s=timeout_s, timing=timing, once=once, progress=progress)
     pairs, notes = for_benching(None if problem is None else load_problems(problem), device)
-    with closing(open_store(store)) as tuned, open_pairs(pairs, settings, store=False) as tuners:
+    with closing(open_store(store)) as tuned, open_pairs(pairs, settings) as tuners:
         known = {name for tuner in tuners for kernel in tuner.kernels for name in kernel.params}
         if unknown := [name for name in pinned if name not in known]:
             raise Error(f"No kernel of this run has the parameter {unknown[0]!r}. {suggest(unknown[0], known)}")
@@ -83,7 +85,7 @@ def bench(
 
 def _over_cases(tuners: Sequence[Tuner], work: Callable[[Tuner, Case], list[Trial]]) -> list[Trial]:
     """The tuners of one problem. Several take each case in turn, so that its data is made once."""
-    cases, shared, trials = tuners[0].problem.cases, dict[bool, CaseData](), []
+    cases, shared, trials = tuners[0].problem.cases, dict[bool, CaseFacts](), []
     for tuner in tuners:
         if len(tuners) > 1:
             tuner.share_cases(shared)

@@ -28,13 +28,42 @@ from kerndyno.tuning.fingerprint import fingerprint
 from kerndyno.tuning.messages import LoadCase
 
 
-class CaseData:
-    """`scope` holds what callbacks can name; `slots` holds each argument's scalar value or buffer."""
+class CaseFacts:
+    """What a search knows of a case, wherever its arrays are.
+
+    `scope` holds what callbacks can name; `slots` holds each argument's scalar value or buffer.
+    """
+
+    problem: Problem
+    case: Case
+    seed: int
+    label: str
+    scope: dict[str, Any]
+    slots: dict[str, BufferPlan | np.generic]
+    layout: LoadCase
+    footprint_bytes: int
+    bytes: float | None
+    flops: float | None
+    items: float | None
+    digest: str
+    inputs_digest: str
+    check_error: Error | None = None
+
+    @property
+    def checked(self) -> bool:
+        return bool(self.problem.reference or self.problem.check)
+
+    def for_device(self, device: DeviceInfo) -> "CaseFacts | None":
+        """The same data for another device. None if it must be made anew."""
+        return None
+
+
+class CaseData(CaseFacts):
+    """With the arrays, in a file that the workers of this machine map."""
 
     def __init__(self, problem: Problem, case: Case, device: DeviceInfo, seed: int) -> None:
         self.problem, self.case, self.seed = problem, case, seed
         self.label = f"{problem.name} {format_case(case)}".strip()
-        self.check_error: Error | None = None
         self._original: CaseData | None = None
         base = {**case, "rng": np.random.default_rng(seed), "device": device}
         arguments = self._arguments(base)
@@ -49,7 +78,7 @@ class CaseData:
         scalars = {name: value for name, value in arguments.items() if isinstance(value, np.generic)}
         self._share(plans, scalars)
         by_name = {plan.name: plan for plan in self.layout.buffers}
-        self.slots: dict[str, BufferPlan | np.generic] = {name: (by_name | scalars)[name] for name in arguments}
+        self.slots = {name: (by_name | scalars)[name] for name in arguments}
         # From here on the shared copy stands in for the user's arrays, which can then be freed.
         for plan in self.layout.mapped(self.descriptor):
             if plan.initial is not None:
@@ -59,12 +88,8 @@ class CaseData:
         if problem.check:
             problem.check.require({*self.scope, "initial"})
 
-    @property
-    def checked(self) -> bool:
-        return bool(self.problem.reference or self.problem.check)
-
     def for_device(self, device: DeviceInfo) -> "CaseData | None":
-        """The same data for another device. None if the callbacks that made it can tell devices apart."""
+        """None if the callbacks that made it can tell devices apart."""
         problem = self.problem
         makers = problem.args, problem.reference, problem.bytes, problem.flops, problem.items
         if any(maker and "device" in maker.names for maker in makers):

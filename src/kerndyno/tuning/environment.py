@@ -17,7 +17,7 @@ from kerndyno.tuning.tuner import Tuner
 
 
 def describe(tuners: Sequence[Tuner]) -> dict[str, Any]:
-    devices = {tuner.device.id: {**of_device(tuner.device), "compiler": tuner.compiler.name} for tuner in tuners}
+    devices = {tuner.device.id: {**of_device(tuner.device), "compiler": tuner.compiler_name} for tuner in tuners}
     return of_devices(devices, tuners[0].kernels[0].folder)
 
 

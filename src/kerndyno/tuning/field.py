@@ -6,30 +6,27 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-import xxhash
-
-from kerndyno.backends import host
-from kerndyno.backends.protocol import Binary
 from kerndyno.measuring.sampling import Bounds
 from kerndyno.measuring.timing import Measurement, Timing
-from kerndyno.tuning.case_data import CaseData
-from kerndyno.tuning.messages import CompileAhead, Outcome, RunJob
+from kerndyno.tuning.case_data import CaseFacts
+from kerndyno.tuning.keys import digest
+from kerndyno.tuning.messages import Order, Outcome
 from kerndyno.tuning.plans import Plan
-from kerndyno.tuning.station import Station, digest
+from kerndyno.tuning.stand import PRUNE_FACTOR, Screening
+from kerndyno.tuning.station import Station
 
-PRUNE_FACTOR = 3.0
 # A search only has to find the finalists, which are then timed properly.
 _SEARCH_MAX_S = 0.005
-_COMPILED_AHEAD_PER_CORE = 8
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Candidate:
     """One binary with one launch. The configs that come to it are its entries; the first stands for all."""
 
     identity: str
     outcome: Outcome
     cost_s: float | None  # what the search was told, which a later failure must not change, or a replay would stray
+    stand: str  # where the outcome is from
     entries: list["Entry"] = field(default_factory=list)
     final: Measurement | None = None
     noise: float | None = None
@@ -44,7 +41,7 @@ class Candidate:
         return self.outcome.measurement.time_s if self.outcome.measurement else math.inf
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Entry:
     plan: Plan
     key: str
@@ -55,97 +52,105 @@ class Entry:
 class Field:
     """With `all_finalists`, every correct config goes on to the finals, so its first timing can be a rough one."""
 
-    def __init__(self, station: Station, data: CaseData, prune: bool = True, all_finalists: bool = False) -> None:
-        self.station, self.data, self._prune, self.all_finalists = station, data, prune, all_finalists
+    def __init__(self, station: Station, data: CaseFacts, prune: bool = True, all_finalists: bool = False) -> None:
+        self.station, self.data, self.all_finalists = station, data, all_finalists
         rough = all_finalists and station.timing.runs is None
-        self._timing = replace(station.timing, warmup=0, runs=2) if rough else station.timing
+        timing = replace(station.timing, warmup=0, runs=2) if rough else station.timing
         self.entries: list[Entry] = []
         self.candidates: dict[str, Candidate] = {}
-        self.context = digest(station.machine, station.timing, self._timing, data.digest)
-        self._leaders: dict[str | None, float] = {}
+        self.context = digest(station.machine, station.timing, timing, data.digest)
+        self.finals_stand: str | None = None
+        self._screening = Screening(self.order(None if station.settings.once else timing), prune, known=self.candidates)
+        self._scales: dict[str, float] = {}
 
-    def enter(self, plans: Sequence[Plan], hurried: bool = False) -> Generator[Entry]:
+    def enter(self, plans: Sequence[Plan], until: float = math.inf) -> Generator[Entry]:
         """Those in the store come first, so that the leader is known before anything is measured."""
-        missing: dict[str, Plan] = {}
+        missing: list[tuple[str, Plan]] = []
         for plan in plans:
             if stored := self._recall(key := self._key(plan)):
                 yield self._add(plan, key, stored, reused=True)
             else:
-                missing[key] = plan
+                missing.append((key, plan))
+        if not missing:
+            return
         report = partial(self.station.report, f"Compiling {self.data.label}")
-        with closing(self.station.pool.build_all(missing.values(), report, hurried)) as built:
-            waiting = list(missing.values())
-            for done, (key, (plan, binary)) in enumerate(zip(missing, built, strict=True)):
-                if done % (at_once := host.cores() * (1 if hurried else _COMPILED_AHEAD_PER_CORE)) == 0:
-                    self._compile_ahead(waiting[done : done + at_once])
-                if isinstance(binary, Outcome):
-                    entry = self._add(plan, key, Candidate(key, binary, None))
-                else:
-                    code = xxhash.xxh3_128_hexdigest(binary.code)
-                    identity = digest(plan.kernel.name, plan.variant.unit.digest, code, binary.calls, plan.launch_text)
-                    if identity not in self.candidates:
-                        outcome = self._screen(plan, binary)
-                        cost_s = outcome.measurement.time_s if outcome.measurement else None
-                        self.candidates[identity] = Candidate(identity, outcome, cost_s)
-                    entry = self._add(plan, key, self.candidates[identity])
+        screening, works = replace(self._screening, hurried=until < math.inf), [plan for _, plan in missing]
+        with closing(
+            self.station.take_turn().screen(self.data, works, screening, report, until, self.all_finalists)
+        ) as done:
+            for index, (identity, outcome), stand in done:
+                key, plan = missing[index]
+                self.station.has_measured |= identity is not None
+                identity = identity or key
+                if outcome and identity not in self.candidates:
+                    cost_s = outcome.measurement.time_s if outcome.measurement else None
+                    self.candidates[identity] = Candidate(identity, outcome, cost_s, stand)
+                entry = self._add(plan, key, self.candidates[identity])
                 self._save(entry)
                 yield entry
 
-    def revive(self) -> None:
-        """Measure again what was pruned against a leader that has since failed or left the space."""
+    def scale(self, candidate: Candidate) -> float:
+        """What its time in the search must be multiplied by to be the lead's."""
+        return self._scales.get(candidate.stand, 1.0)
+
+    def calibrate(self) -> None:
+        """Time each other stand's best on the lead, so that no config is kept from the finals by a slower card."""
+        lead, self._scales = self.station.crew.lead.name, {}
         for candidate in sorted(self.candidates.values(), key=lambda candidate: candidate.time_s):
-            measured = candidate.outcome.measurement
+            if candidate.stand == lead or candidate.stand in self._scales or not candidate.outcome.measurement:
+                continue
+            key = digest(self.context, "scale", lead, candidate.identity, candidate.time_s)
+            if not (record := self.station.recall(key)):
+                outcome = self._screen(candidate.plan)
+                if not outcome.measurement:
+                    self.settle(candidate, outcome)
+                    continue
+                self.station.remember(key, "scale", record := {"time_s": outcome.measurement.time_s})
+            self._scales[candidate.stand] = record["time_s"] / candidate.time_s
+        self._find_leaders()
+
+    def revive(self) -> None:
+        """Measure again what was pruned against a leader that has since failed, left the space or had a faster card."""
+        for candidate in sorted(
+            self.candidates.values(), key=lambda candidate: candidate.time_s * self.scale(candidate)
+        ):
+            measured, leader_s = candidate.outcome.measurement, self._screening.leaders.get(candidate.plan.league)
             pruned = measured is not None and measured.stop_reason == "pruned"
-            if pruned and measured and measured.min_s < self._leader_s(candidate.plan) * PRUNE_FACTOR / 2:
-                self.settle(candidate, self._screen(candidate.plan, self.station.pool.build(candidate.plan)))
+            if (
+                pruned
+                and measured
+                and measured.min_s * self.scale(candidate) < (leader_s or math.inf) * PRUNE_FACTOR / 2
+            ):
+                self.settle(candidate, self._screen(candidate.plan))
 
     def settle(self, candidate: Candidate, outcome: Outcome) -> None:
-        """Replace a candidate's outcome, here and in the store."""
+        """Replace a candidate's outcome with one from the lead, here and in the store."""
         candidate.outcome, candidate.final, candidate.noise = outcome, None, None
+        candidate.stand = self.station.crew.lead.name
         for entry in candidate.entries:
             entry.reused = False
             self._save(entry)
-        self._leaders.clear()
-        for other in self.candidates.values():
-            self._note(other)
+        self._find_leaders()
 
-    def run(
-        self,
-        plan: Plan,
-        binary: Binary | Outcome,
-        timing: Timing | None = None,
-        prune_s: float | None = None,
-        *,
-        data: CaseData | None = None,
-        trusted: bool = False,
-        **checks: bool,
-    ) -> Outcome:
-        """`checks` are the other flags of a `RunJob`."""
-        if isinstance(binary, Outcome):
-            return binary
-        station = self.station
-        station.has_measured = True
-        deadline_s = station.settings.timeout_s / 3
-        bounds = Bounds(min(station.timing.max_s or _SEARCH_MAX_S, deadline_s), prune_s, deadline_s)
-        request = RunJob(binary, plan.job, timing, bounds, trusted, **checks)
-        return station.take_turn().run(data or self.data, request, station.settings.timeout_s)
+    def order(self, timing: Timing | None = None, **flags: bool) -> Order:
+        deadline_s = self.station.settings.timeout_s / 3
+        return Order(
+            timing, Bounds(min(self.station.timing.max_s or _SEARCH_MAX_S, deadline_s), None, deadline_s), **flags
+        )
 
-    def _compile_ahead(self, plans: Sequence[Plan]) -> None:
-        """For the functions among them. A failure is no config's: each shows its own when its turn comes."""
-        for binary in {plan.kernel.name: plan.binary for plan in plans if plan.binary}.values():
-            calls = tuple(plan.job.function for plan in plans if plan.binary is binary and plan.job.function)
-            if len(calls) > 1:
-                self.station.report(f"Compiling {self.data.label}", 0, len(calls))
-                limit_s = self.station.settings.timeout_s * math.ceil(len(calls) / host.cores())
-                self.station.take_turn().run(self.data, CompileAhead(binary, calls), limit_s)
+    def run(self, plan: Plan, order: Order, data: CaseFacts | None = None) -> Outcome:
+        return self.run_all([(plan, order)], data)[0]
 
-    def _screen(self, plan: Plan, binary: Binary | Outcome) -> Outcome:
-        prune_s = PRUNE_FACTOR * self._leader_s(plan)
-        timing = None if self.station.settings.once else self._timing
-        return self.run(plan, binary, timing, prune_s if self._prune and prune_s < math.inf else None)
+    def run_all(self, jobs: Sequence[tuple[Plan, Order]], data: CaseFacts | None = None) -> list[Outcome]:
+        """On the lead, up to the first that fails. Raises Lost."""
+        self.station.has_measured = True
+        return self.station.take_turn().lead.run(data or self.data, jobs)
+
+    def _screen(self, plan: Plan) -> Outcome:
+        return self.run(plan, self._screening.order_for(plan))
 
     def _key(self, plan: Plan) -> str:
-        binary = self.station.pool.key(plan)
+        binary = self.station.crew.lead.key(plan)
         return digest(self.context, plan.kernel.name, plan.config, binary, plan.launch_text)
 
     def _recall(self, key: str) -> Candidate | None:
@@ -154,14 +159,14 @@ class Field:
         outcome = Outcome.from_record(record["outcome"])
         if outcome.timeout_s is not None and outcome.timeout_s < self.station.settings.timeout_s:
             return None
-        return Candidate(record["identity"], outcome, record["cost_s"])
+        return Candidate(record["identity"], outcome, record["cost_s"], record["device"])
 
     def _add(self, plan: Plan, key: str, candidate: Candidate, reused: bool = False) -> Entry:
         candidate = self.candidates.setdefault(candidate.identity, candidate)
         entry = Entry(plan, key, candidate, reused)
         candidate.entries.append(entry)
         self.entries.append(entry)
-        self._note(candidate)
+        self._screening.note(plan, candidate.outcome)
         return entry
 
     def _save(self, entry: Entry) -> None:
@@ -169,7 +174,7 @@ class Field:
         record = {
             "problem": self.data.problem.name,
             "kernel": entry.plan.kernel.name,
-            "device": self.station.device.id,
+            "device": entry.candidate.stand,
             "device_model": self.station.device.model,
             "case": self.data.case,
             "config": entry.plan.config,
@@ -180,14 +185,7 @@ class Field:
         }
         self.station.remember(entry.key, "trial", record)
 
-    def _note(self, candidate: Candidate) -> None:
-        if candidate.outcome.status == "ok":
-            self._leaders[league(candidate.plan)] = min(self._leader_s(candidate.plan), candidate.time_s)
-
-    def _leader_s(self, plan: Plan) -> float:
-        return self._leaders.get(league(plan), math.inf)
-
-
-def league(plan: Plan) -> str | None:
-    """Kernels compete with each other, but a baseline only with its own configs."""
-    return plan.kernel.name if plan.kernel.baseline else None
+    def _find_leaders(self) -> None:
+        self._screening.leaders.clear()
+        for candidate in self.candidates.values():
+            self._screening.note(candidate.plan, candidate.outcome, self.scale(candidate))

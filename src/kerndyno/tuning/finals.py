@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from kerndyno.measuring import statistics
 from kerndyno.measuring.timing import Measurement, Timing, pooled
-from kerndyno.tuning.case_data import CaseData
-from kerndyno.tuning.field import Candidate, Field, league
-from kerndyno.tuning.messages import Outcome
+from kerndyno.tuning.case_data import CaseFacts
+from kerndyno.tuning.field import Candidate, Field
+from kerndyno.tuning.keys import digest
+from kerndyno.tuning.messages import Order, Outcome
 from kerndyno.tuning.plans import Plan
-from kerndyno.tuning.station import digest
+from kerndyno.tuning.stand import Stand
 
 _MOST_FINALISTS = 12
 # How far behind the leader a finalist may be. On a shared CPU, identical code can differ by nearly a factor of two.
@@ -24,15 +25,21 @@ _DEVICE_SIGNS, _HOST_SIGNS = [(3, 10e-6)], [(3, 1e-3), (5, 100e-6)]
 _LEAST_ROUNDS, _MOST_ROUNDS = 6, 40
 
 # Fresh inputs for the case, and a function that plans a config anew for them (None where `where` forbids it).
-Fresh = Callable[[], tuple[CaseData, Callable[[Plan], Plan | None]]]
+Fresh = Callable[[], tuple[CaseFacts, Callable[[Plan], Plan | None]]]
 
 
 def hold_finals(field: Field, fresh: Fresh | None, occasion: object = None) -> None:
-    """Held again whenever a finalist fails, until the line-up holds.
+    """All on one stand. Held again whenever that is lost or a finalist fails, until the line-up holds.
 
     Stored finals are reused for the same line-up on the same `occasion`.
     """
+    field.station.crew.on_lead(lambda _: _hold(field, fresh, occasion))
+
+
+def _hold(field: Field, fresh: Fresh | None, occasion: object) -> None:
     while True:
+        lead = field.station.crew.lead
+        field.calibrate()
         field.revive()
         for candidate in field.candidates.values():
             candidate.final = candidate.noise = None
@@ -41,51 +48,55 @@ def hold_finals(field: Field, fresh: Fresh | None, occasion: object = None) -> N
             return
         key = digest(field.context, occasion, sorted((c.identity, c.time_s) for c in line_up))
         if not (record := field.station.recall(key)):
-            finals = _rounds(field, line_up)
+            finals = _rounds(field, line_up, lead)
             if finals is None or (fresh and not _pass_fresh_inputs(field, line_up, fresh)):
                 continue
             outcomes = {c.identity: Outcome("ok", measurement=m).to_record() for c, m in finals[0].items()}
-            record = {"outcomes": outcomes, "noise": finals[1]}
+            record = {"outcomes": outcomes, "noise": finals[1], "device": lead.name}
             field.station.remember(key, "finals", record)
         for candidate in line_up:
             candidate.final = Outcome.from_record(record["outcomes"][candidate.identity]).measurement
             candidate.noise = record["noise"]
+        field.finals_stand = record.get("device", lead.name)
         return
 
 
 def _line_up(field: Field) -> list[Candidate]:
-    correct = sorted((c for c in field.candidates.values() if c.outcome.status == "ok"), key=lambda c: c.time_s)
+    def time_s(candidate: Candidate) -> float:
+        return candidate.time_s * field.scale(candidate)
+
+    def least_s(candidate: Candidate) -> float:
+        assert candidate.outcome.measurement
+        return candidate.outcome.measurement.min_s * field.scale(candidate)
+
+    correct = sorted((c for c in field.candidates.values() if c.outcome.status == "ok"), key=time_s)
     if field.all_finalists:
         return correct
-    rivals = [candidate for candidate in correct if league(candidate.plan) is None]
+    rivals = [candidate for candidate in correct if candidate.plan.league is None]
     margin = _HOST_MARGIN if field.station.device.is_host else _DEVICE_MARGIN
-    close = [c for c in rivals if _least_s(c) <= margin * rivals[0].time_s]
+    close = [c for c in rivals if least_s(c) <= margin * time_s(rivals[0])]
     if field.station.device.is_host:
-        close.sort(key=_least_s)  # other programs only ever add time, and they can sway the median of a few samples
+        close.sort(key=least_s)  # other programs only ever add time, and they can sway the median of a few samples
     best_of_each_kernel = {c.plan.kernel.name: c for c in reversed(correct)}
     return list(dict.fromkeys([*close[:_MOST_FINALISTS], *best_of_each_kernel.values()]))
 
 
-def _least_s(candidate: Candidate) -> float:
-    assert candidate.outcome.measurement
-    return candidate.outcome.measurement.min_s
-
-
-def _rounds(field: Field, line_up: Sequence[Candidate]) -> tuple[dict[Candidate, Measurement], float | None] | None:
+def _rounds(
+    field: Field, line_up: Sequence[Candidate], lead: Stand
+) -> tuple[dict[Candidate, Measurement], float | None] | None:
     """Each finalist's pooled rounds, and the noise of identical code. None if a finalist failed."""
     timing, start = field.station.timing, time.perf_counter()
     timing = replace(timing, max_s=timing.max_s or (_HOST_MAX_S if field.station.device.is_host else _DEVICE_MAX_S))
-    if timing.runs is not None and len(line_up) == 1 and line_up[0].outcome.measurement:
-        return {line_up[0]: line_up[0].outcome.measurement}, None
-    binaries = {candidate: field.station.pool.build(candidate.plan) for candidate in line_up}
+    first, *others = line_up
+    if timing.runs is not None and not others and first.stand == lead.name and first.outcome.measurement:
+        return {first: first.outcome.measurement}, None
     rounds: dict[Candidate, list[Measurement]] = {candidate: [] for candidate in line_up}
     racing, order, reason, number = list(line_up), random.Random(field.station.settings.seed), None, 0
     while reason is None:
         field.station.report(f"Finals of {field.data.label}", number, None)
-        for candidate in order.sample(racing, len(racing)):
-            policy = _round_timing(timing, candidate, number)
-            late = _would_poison_sway(field, policy, candidate)
-            outcome = field.run(candidate.plan, binaries[candidate], policy, trusted=True, poison_after=late)
+        turns = order.sample(racing, len(racing))
+        outcomes = field.run_all([(c.plan, _round_order(field, timing, c, number)) for c in turns])
+        for candidate, outcome in zip(turns, outcomes, strict=True):
             if not outcome.measurement:
                 field.settle(candidate, outcome)
                 return None
@@ -101,13 +112,14 @@ def _rounds(field: Field, line_up: Sequence[Candidate]) -> tuple[dict[Candidate,
     return finals, _noise([rounds[candidate] for candidate in racing])
 
 
-def _round_timing(timing: Timing, candidate: Candidate, number: int) -> Timing:
+def _round_order(field: Field, timing: Timing, candidate: Candidate, number: int) -> Order:
     """A fixed number of runs is shared out over the rounds."""
     runs = max(1, min(_MOST_RUNS_PER_ROUND, int(_ROUND_S / candidate.time_s)))
     warmup = 1 + runs // 4 if timing.warmup is None else timing.warmup
     if timing.runs is not None:
         runs = len(range(number, timing.runs, _LEAST_ROUNDS))
-    return replace(timing, warmup=warmup, runs=runs, early_stop_s=None)
+    policy = replace(timing, warmup=warmup, runs=runs, early_stop_s=None)
+    return field.order(policy, trusted=True, poison_after=_would_poison_sway(field, policy, candidate))
 
 
 def _would_poison_sway(field: Field, policy: Timing, candidate: Candidate) -> bool:
@@ -128,7 +140,7 @@ def _would_poison_sway(field: Field, policy: Timing, candidate: Candidate) -> bo
 def _still_in_it(racing: Sequence[Candidate], rounds: dict[Candidate, list[Measurement]]) -> list[Candidate]:
     """Out go those whose best round is behind the leader's median round by more than the noise and a twentieth."""
     times = {candidate: [m.time_s for m in rounds[candidate]] for candidate in racing}
-    rivals = [candidate for candidate in racing if league(candidate.plan) is None]
+    rivals = [candidate for candidate in racing if candidate.plan.league is None]
     if len(rivals) < 2:
         return list(racing)
     noise = _noise([rounds[candidate] for candidate in rivals]) or 0.0
@@ -169,17 +181,18 @@ def _pass_fresh_inputs(field: Field, line_up: Sequence[Candidate], fresh: Fresh)
     checks = [(candidate, candidate.plan, field.data, "", {"keep": True, "again": True}) for candidate in line_up]
     checks += [(c, plan, data, f"{on_fresh}: ", {"keep": True, "first_timed": bool(plan.binary)}) for c, plan in unseen]
     checks += [(c, plan, data, f"{on_fresh} at other addresses: ", {"moved": True}) for c, plan in unseen]
-    passed, generation, suspects = True, field.station.worker.generation, []
+    lead = field.station.crew.lead
+    passed, generation, suspects = True, lead.generation, []
     for candidate, plan, inputs, preface, flags in checks:
         if candidate.outcome.status != "ok":
             continue
-        outcome = field.run(plan, field.station.pool.build(plan), None, None, data=inputs, **flags)
+        outcome = field.run(plan, field.order(None, **flags), inputs)
         if outcome.status != "ok":
             field.settle(candidate, replace(outcome, message=preface + outcome.message))
             passed = False
         elif _was_slow_at_first(field, outcome):
             suspects.append(candidate)
-        if field.station.worker.generation != generation:
+        if lead.generation != generation:
             return False
     return all([passed, *(_clear_of_remembering(field, c, fresh) for c in suspects if c.outcome.status == "ok")])
 
@@ -195,7 +208,7 @@ def _clear_of_remembering(field: Field, candidate: Candidate, fresh: Fresh) -> b
     for _ in range(2):
         data, replan = fresh()
         plan = replan(candidate.plan)
-        outcome = plan and field.run(plan, field.station.pool.build(plan), data=data, first_timed=True)
+        outcome = plan and field.run(plan, field.order(first_timed=True), data)
         if not outcome or not outcome.first_and_second_s or not _was_slow_at_first(field, outcome):
             return True
         ratio = outcome.first_and_second_s[0] / outcome.first_and_second_s[1]

@@ -18,14 +18,29 @@ Pairs = list[tuple[Problem, DeviceInfo]]
 
 
 def for_tuning(problems: Sequence[Problem], device: DeviceNames) -> Pairs:
-    """With no `device`, each problem gets the best that runs it: a software one only where no other does."""
-    named = list({info.id: info for info in map(backends.find, _names(device))}.values())
     pairs = []
     for problem in problems:
-        able = _able(kernel for kernel in problem.kernels if not kernel.baseline) or _able(problem.kernels)
-        unasked = [] if named else [best] if (best := backends.best(able)) else backends.survey(able)[0][:1]
-        pairs += _pairs([problem], named or unasked) or _refuse(problem, named)
+        chosen = choose(tuning_backends(problem, device), names_of(device))
+        pairs += _pairs([problem], chosen) or _refuse(problem, chosen)
     return pairs
+
+
+def tuning_backends(problem: Problem, device: DeviceNames) -> list[str]:
+    """Best first. Unasked, none for the sake of a baseline alone."""
+    rivals = [kernel for kernel in problem.kernels if not kernel.baseline]
+    return _able(rivals if rivals and not names_of(device) else problem.kernels)
+
+
+def choose(able: Sequence[str], names: Sequence[str]) -> list[DeviceInfo]:
+    """The named devices, else the best of the `able` back ends: a software one only where there is no other."""
+    if names:
+        return list({info.id: info for name in names for info in backends.find_all(name)}.values())
+    return [best] if (best := backends.best(able)) else backends.survey(able)[0][:1]
+
+
+def model_of(device: DeviceInfo) -> tuple[str, str, int]:
+    """Devices that agree in this share a search. A CPU of which fewer cores may be used is another model."""
+    return device.backend, device.model, device.limits.get("threads", 0)
 
 
 def for_benching(problems: Sequence[Problem] | None, device: DeviceNames) -> tuple[Pairs, list[str]]:
@@ -34,11 +49,10 @@ def for_benching(problems: Sequence[Problem] | None, device: DeviceNames) -> tup
     With no problems, the built-in suite, whose large cases need a real GPU in the run.
     """
     usual, large = load_suite() if problems is None else (problems, [])
-    named, missing = {}, []
-    for name in _names(device):
+    named, missing = dict[str, DeviceInfo](), []
+    for name in names_of(device):
         try:
-            info = backends.find(name)
-            named[info.id] = info
+            named |= {info.id: info for info in backends.find_all(name)}
         except Unavailable as reason:
             missing.append(f"{name}: {reason.__cause__}")
     if missing and not named:
@@ -66,7 +80,7 @@ def backend_of(kernel: Tunable) -> str:
     return next(name for name, languages in backends.LANGUAGES.items() if kernel.language in languages)
 
 
-def _names(device: DeviceNames) -> list[str]:
+def names_of(device: DeviceNames) -> list[str]:
     given = [] if device is None else device if isinstance(device, list | tuple) else [device]
     return [getattr(one, "id", one) for one in given]
 

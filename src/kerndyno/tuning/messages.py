@@ -39,7 +39,7 @@ class LoadCase:
         return [replace(plan, initial=part(plan, "initial"), expected=part(plan, "expected")) for plan in self.buffers]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class JobStep:
     """`index` is that of its call in the binary. A string in `args` names a buffer."""
 
@@ -49,7 +49,7 @@ class JobStep:
     args: tuple[str | np.generic, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class FunctionJob:
     """How to call a function: with which library's arrays, the case's scalars, and the axes and parameters."""
 
@@ -58,7 +58,7 @@ class FunctionJob:
     values: dict[str, Any]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Job:
     """How to run a binary on the loaded case. `symbols` holds the value for each constant symbol."""
 
@@ -69,7 +69,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class RunJob:
+class Order:
     """Check one run unless `trusted`; then, with a `timing`, time it and check again.
 
     With `keep`, the binary stays loaded, with whatever it remembers, for the next request that brings it. With `again`,
@@ -78,8 +78,6 @@ class RunJob:
     With `poison_after`, the outputs are poisoned for one more run after the timed ones, not before them.
     """
 
-    binary: Binary
-    job: Job
     timing: Timing | None = None
     bounds: Bounds = Bounds(0.0)  # noqa: RUF009 (frozen)
     trusted: bool = False
@@ -88,6 +86,12 @@ class RunJob:
     moved: bool = False
     first_timed: bool = False
     poison_after: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunJob(Order):
+    binary: Binary
+    job: Job
 
 
 @dataclass(frozen=True)
@@ -115,7 +119,7 @@ class Judge:
     outputs: dict[str, Array]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Outcome:
     """`spoils_worker` asks for a new worker. What is not `lasting` could go differently next time."""
 

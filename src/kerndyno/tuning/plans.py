@@ -19,29 +19,33 @@ from kerndyno.spec.kernel import Kernel, Tunable
 from kerndyno.spec.launch import Launch, Step
 from kerndyno.spec.rules import bind_rules, with_derived
 from kerndyno.spec.values import Case, Config
-from kerndyno.tuning.case_data import CaseData, scalar_bytes
+from kerndyno.tuning.case_data import CaseFacts, scalar_bytes
 from kerndyno.tuning.messages import Job, JobStep
 
 Slots = Mapping[str, BufferPlan | np.generic]
 
 
 class Arguments(Protocol):
-    """As much of a `CaseData` as a kernel's plan needs."""
+    """As much of a `CaseFacts` as a kernel's plan needs."""
 
     case: Case
     scope: dict[str, Any]
     slots: dict[str, BufferPlan | np.generic]
 
 
-@dataclass(frozen=True)
-class Plan:
-    """A function has nothing to compile, so it comes with its `binary`."""
+@dataclass(frozen=True, eq=False, slots=True)
+class Work:
+    """What a stand needs to run one config of the kernel `name`.
 
-    kernel: Tunable
-    config: Config
+    Kernels compete with each other, but a baseline only with its own configs: its `league` is its name. A function has
+    nothing to compile, so it comes with its `binary`.
+    """
+
+    name: str
+    league: str | None
     variant: Variant
     job: Job
-    binary: Binary | None = None
+    binary: Binary | None
 
     @property
     def launch_text(self) -> str:
@@ -56,6 +60,12 @@ class Plan:
         return repr((steps, self.job.scratch, list(self.job.symbols)))
 
 
+@dataclass(frozen=True, eq=False, slots=True)
+class Plan(Work):
+    kernel: Tunable
+    config: Config
+
+
 class Planner(ABC):
     """The plans of one kernel or function."""
 
@@ -67,9 +77,9 @@ class Planner(ABC):
         """Fail now if a callback names something else."""
 
     @abstractmethod
-    def plan(self, data: CaseData, config: Config) -> Plan: ...
+    def plan(self, data: CaseFacts, config: Config) -> Plan: ...
 
-    def space(self, data: CaseData, pinned: Config | None = None) -> Space:
+    def space(self, data: CaseFacts, pinned: Config | None = None) -> Space:
         """The valid configs for a case, with the `pinned` parameters held at one value each."""
         kernel = self.kernel
         for name in (*kernel.params, *kernel.derived):
@@ -78,6 +88,10 @@ class Planner(ABC):
         self.require_names({*data.scope, *kernel.params, *kernel.derived})
         params = {**kernel.params, **{name: (value,) for name, value in (pinned or {}).items()}}
         return Space(params, bind_rules(kernel.where, kernel.params, data.case, kernel.derived, data.scope))
+
+    def _plan(self, config: Config, variant: Variant, job: Job, binary: Binary | None = None) -> Plan:
+        kernel = self.kernel
+        return Plan(kernel.name, kernel.name if kernel.baseline else None, variant, job, binary, kernel, config)
 
 
 class KernelPlanner(Planner):
@@ -116,7 +130,7 @@ class KernelPlanner(Planner):
             steps.append(JobStep(calls.setdefault(call, len(calls)), call, step.launch, args))
         unit = self._unit(self._strings.union(v for v in constants.values() if isinstance(v, str)))
         job = Job(tuple(steps), scratch, {name: self._symbol(name, data.slots) for name in kernel.symbols})
-        return Plan(kernel, config, Variant(unit, {**constants, **config}, tuple(calls)), job)
+        return self._plan(config, Variant(unit, {**constants, **config}, tuple(calls)), job)
 
     def _unit(self, strings: frozenset[str]) -> Unit:
         kernel = self.kernel

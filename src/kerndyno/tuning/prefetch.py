@@ -6,28 +6,28 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 
 from kerndyno.backends import host
-from kerndyno.backends.protocol import DeviceInfo
 from kerndyno.spec.problem import Problem
 from kerndyno.spec.values import Case
-from kerndyno.tuning.case_data import CaseData
+from kerndyno.tuning.case_data import CaseFacts
+from kerndyno.tuning.station import Station
 
 # A case in the making takes several times its final size, and the next one may be larger.
 _HEADROOM = 16
 
 
 class Prefetcher:
-    """On the host's own cores nothing is prepared ahead, because that would disturb the timing."""
+    """Nothing is prepared ahead for the host's own cores, where it would disturb the timing, or on a cluster."""
 
-    def __init__(self, problem: Problem, device: DeviceInfo) -> None:
-        self._problem, self._device = problem, device
-        self._most = 0 if device.is_host else host.cores() // 2
+    def __init__(self, problem: Problem, station: Station) -> None:
+        self._problem, self._station, self._device = problem, station, station.device
+        self._most = 0 if station.device.is_host or not station.crew.lead.is_here else host.cores() // 2
         self._pool = ThreadPoolExecutor(self._most + 1, "kerndyno-case")
         self._expected: list[Case] = []
-        self._started: dict[str, Future[CaseData]] = {}
-        self._current: CaseData | None = None
+        self._started: dict[str, Future[CaseFacts]] = {}
+        self._current: CaseFacts | None = None
         self._largest_bytes: int | None = None
         # Set where several devices take one case in turn: its usual and its fresh data, once either is made.
-        self.shared: dict[bool, CaseData] | None = None
+        self.shared: dict[bool, CaseFacts] | None = None
 
     def expect(self, cases: Iterable[Case]) -> None:
         self._expected = [self._in_order(case) for case in cases]
@@ -35,7 +35,7 @@ class Prefetcher:
         self._started = {key: future for key, future in self._started.items() if key in wanted}
         self._start_some()
 
-    def get(self, case: Case) -> CaseData:
+    def get(self, case: Case) -> CaseFacts:
         case = self._in_order(case)
         if case in self._expected:
             self._expected.remove(case)
@@ -47,11 +47,11 @@ class Prefetcher:
         self._start_some()
         return self._current
 
-    def start_fresh(self, case: Case) -> Future[CaseData] | None:
+    def start_fresh(self, case: Case) -> Future[CaseFacts] | None:
         """Begin on the case's fresh inputs, if that can be done in the background."""
         return self._pool.submit(self.fresh, case) if self._room() else None
 
-    def fresh(self, case: Case) -> CaseData:
+    def fresh(self, case: Case) -> CaseFacts:
         """The case with inputs that no kernel can have been written for."""
         return self._make(case, int(np.random.default_rng().integers(2**32, 2**48)))
 
@@ -60,10 +60,12 @@ class Prefetcher:
         self._started.clear()
         self._current = None
 
-    def _make(self, case: Case, seed: int) -> CaseData:
+    def _make(self, case: Case, seed: int) -> CaseFacts:
         usual = seed == self._problem.data_seed
         known = (self.shared or {}).get(usual)
-        data = (known and known.for_device(self._device)) or CaseData(self._problem, case, self._device, seed)
+        data = (known and known.for_device(self._device)) or self._station.crew.on_lead(
+            lambda lead: lead.make_case(self._problem, case, seed)
+        )
         if self.shared is not None:
             self.shared[usual] = data
         return data

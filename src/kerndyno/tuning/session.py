@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -11,8 +11,9 @@ from kerndyno.backends.cache import cache_folder
 from kerndyno.backends.protocol import DeviceInfo
 from kerndyno.spec.function import Function
 from kerndyno.tuning import lineup
+from kerndyno.tuning.crew import Crew
 from kerndyno.tuning.lineup import DeviceNames
-from kerndyno.tuning.station import Settings, Station
+from kerndyno.tuning.station import Settings, Staffing, Station, local_crew
 from kerndyno.tuning.store import Store
 from kerndyno.tuning.targets import Targets, load_problems
 from kerndyno.tuning.tuner import Tuner
@@ -26,24 +27,46 @@ def open_store(store: StoreChoice) -> Store:
 
 
 def open_tuners(
-    problem: Targets, device: DeviceNames = None, *, store: StoreChoice = None, **settings: Any
+    problem: Targets, device: DeviceNames = None, *, store: StoreChoice = None, scheduler: Any = None, **settings: Any
 ) -> AbstractContextManager[list[Tuner]]:
-    chosen = Settings(**settings)
-    return open_pairs(lineup.for_tuning(load_problems(problem), device), chosen, store)
+    """Devices of one model share a tuner."""
+    chosen, problems = Settings(**settings), load_problems(problem)
+    if scheduler is None:
+        pairs = lineup.for_tuning(problems, device)
+        return _open(lambda stack: _local_crews(stack, pairs, chosen, lineup.model_of), chosen, store)
+    from kerndyno.tuning.cluster import cluster_crews
+
+    return _open(lambda stack: stack.enter_context(cluster_crews(scheduler, problems, device, chosen)), chosen, store)
+
+
+def open_pairs(pairs: lineup.Pairs, settings: Settings) -> AbstractContextManager[list[Tuner]]:
+    """Each device has its own tuner, and nothing is stored."""
+    return _open(lambda stack: _local_crews(stack, pairs, settings, lambda info: info.id), settings, store=False)
 
 
 @contextmanager
-def open_pairs(pairs: lineup.Pairs, settings: Settings, store: StoreChoice) -> Iterator[list[Tuner]]:
+def _open(staff: Callable[[ExitStack], Staffing], settings: Settings, store: StoreChoice) -> Iterator[list[Tuner]]:
     with ExitStack() as stack:
         opened = stack.enter_context(closing(open_store(store)))
-        stations: dict[str, Station] = {}
+        stations: dict[Crew, Station] = {}
         tuners = []
-        for one, info in pairs:
-            if info.id not in stations:
-                station = Station(info, settings, opened, stations.values(), _libraries(pairs, info))
-                stations[info.id] = stack.enter_context(closing(station))
-            tuners.append(stack.enter_context(closing(Tuner(one, stations[info.id]))))
+        for problem, info, crew in staff(stack):
+            if crew not in stations:
+                stations[crew] = Station(info, crew, settings, opened, stations.values())
+            tuners.append(stack.enter_context(closing(Tuner(problem, stations[crew]))))
         yield tuners
+
+
+def _local_crews(
+    stack: ExitStack, pairs: lineup.Pairs, settings: Settings, kind_of: Callable[[DeviceInfo], Hashable]
+) -> Staffing:
+    kinds: dict[Hashable, dict[str, DeviceInfo]] = {}
+    for _, info in pairs:
+        kinds.setdefault(kind_of(info), {})[info.id] = info
+    crews = {}
+    for lead, *others in (kind.values() for kind in kinds.values()):
+        crews[lead.id] = stack.enter_context(local_crew([lead, *others], settings, _libraries(pairs, lead)))
+    return [(problem, info, crews[info.id]) for problem, info in pairs if info.id in crews]
 
 
 def left_out(tuners: Sequence[Tuner]) -> list[str]:

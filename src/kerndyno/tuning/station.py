@@ -1,12 +1,9 @@
-"""A device with its compile pool and its worker, and the settings of a run."""
+"""Where one search runs: a crew of one model, with the store and the settings of the run."""
 
 import contextlib
-import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
-
-import xxhash
 
 from kerndyno import backends
 from kerndyno.backends.protocol import DeviceInfo
@@ -14,18 +11,22 @@ from kerndyno.measuring.timing import Timing, for_device, require_positive
 from kerndyno.searching.space import Space
 from kerndyno.searching.strategies import make_strategy
 from kerndyno.spec.errors import Error, OutOfMemory
+from kerndyno.spec.problem import Problem
 from kerndyno.tuning.compiling import CompilePool
+from kerndyno.tuning.crew import Crew
+from kerndyno.tuning.keys import digest
 from kerndyno.tuning.messages import Ceiling
-from kerndyno.tuning.process import InProcess, Worker, WorkerProcess
+from kerndyno.tuning.process import InProcess, WorkerProcess
+from kerndyno.tuning.stand import LocalStand
 from kerndyno.tuning.store import Store
 
 # Called with what is going on, how many configs are done, and how many there will be, if that is known.
 Progress = Callable[[str, int, int | None], None]
 
-# Raise it when a change to checking or timing means that stored trials must not be reused.
-_METHOD = 2
+# Each search of a run: its problem, the device that its results name, and its crew.
+Staffing = list[tuple[Problem, DeviceInfo, Crew]]
+
 _STORED_CEILINGS = {"copy_bandwidth": ("bandwidth", "bytes_per_s"), "peak_flops": ("peak", "flop_per_s")}
-_THREADING = ("OMP_", "GOMP_", "KMP_")
 
 
 @dataclass(frozen=True)
@@ -48,40 +49,40 @@ class Settings:
         make_strategy(self.strategy, Space({}), 1 if self.budget is None else self.budget, self.seed)
 
 
-def digest(*parts: Any) -> str:
-    return xxhash.xxh3_128_hexdigest(repr(parts).encode())
+@contextlib.contextmanager
+def local_crew(devices: Sequence[DeviceInfo], settings: Settings, libraries: Sequence[str] = ()) -> Iterator[Crew]:
+    """A worker for each of these devices, which are of one model, and one compile pool for all."""
+    with contextlib.ExitStack() as stack:
+        workers = [
+            stack.enter_context(contextlib.closing(InProcess(one) if settings.once else WorkerProcess(one, libraries)))
+            for one in devices
+        ]
+        pool = CompilePool(backends.api(devices[0].backend).make_compiler(devices[0]), devices[0].is_host)
+        stack.callback(pool.close)
+        for worker in workers:
+            stack.callback(worker.close)  # before the pool, which may have to wait for a compiler
+        yield Crew([LocalStand(*pair, pool, settings.timeout_s) for pair in zip(devices, workers, strict=True)])
 
 
 class Station:
-    """`stations` are all those of the run. They take turns, as two of them may be the same card or the same cores."""
+    """`stations` are all those of the run. They take turns, as two of them may need the same memory."""
 
     def __init__(
-        self,
-        device: DeviceInfo,
-        settings: Settings,
-        store: Store,
-        stations: Iterable["Station"] = (),
-        libraries: Sequence[str] = (),
+        self, device: DeviceInfo, crew: Crew, settings: Settings, store: Store, stations: Iterable["Station"] = ()
     ) -> None:
-        self.device, self.settings, self.store, self._stations = device, settings, store, stations
+        self.device, self.crew, self.settings, self.store, self._stations = device, crew, settings, store, stations
         self.timing = for_device(settings.timing, device)
-        self.worker: Worker = InProcess(device) if settings.once else WorkerProcess(device, libraries)
-        try:
-            self.pool = CompilePool(backends.api(device.backend).make_compiler(device), device.is_host)
-        except BaseException:
-            self.worker.close()
-            raise
+        self.machine = crew.lead.machine
         self.has_measured = False
         self._ceilings: dict[Ceiling, float | None] = {}
         self._written: set[str] = set()
-        threading = sorted(item for item in os.environ.items() if device.is_host and item[0].startswith(_THREADING))
-        self.machine = digest(_METHOD, device.id, device.model, device.driver, device.limits, threading)
 
-    def take_turn(self) -> Worker:
+    def take_turn(self) -> Crew:
         for other in self._stations:
             if other is not self:
-                other.worker.rest()
-        return self.worker
+                for stand in other.crew.stands:
+                    stand.rest()
+        return self.crew
 
     def recall(self, key: str) -> Any:
         """A stored record. When measuring afresh, only one that this run wrote."""
@@ -101,14 +102,11 @@ class Station:
                 return float(stored[field])
             self._ceilings[name] = None
             with contextlib.suppress(OutOfMemory):
-                self._ceilings[name] = self.take_turn().ceiling(name)
+                self._ceilings[name] = self.take_turn().on_lead(lambda lead: lead.ceiling(name))
                 self.remember(key, kind, {field: self._ceilings[name]})
         return self._ceilings[name]
 
     def report(self, label: str, done: int, total: int | None) -> None:
         if self.settings.progress:
-            self.settings.progress(f"{label} on {self.device.id}", done, total)
-
-    def close(self) -> None:
-        self.worker.close()
-        self.pool.close()
+            others = len(self.crew.stands) - 1
+            self.settings.progress(f"{label} on {self.device.id}{f' and {others} more' * (others > 0)}", done, total)

@@ -40,6 +40,7 @@ def bare_trial(field: Field, kernel: Tunable, config: Config, status: Status, me
 def _trial(field: Field, entry: Entry, order: int) -> Trial:
     candidate = entry.candidate
     outcome, measurement = candidate.outcome, candidate.final or candidate.outcome.measurement
+    stand = field.finals_stand if candidate.final else candidate.stand
     return replace(
         bare_trial(field, entry.plan.kernel, entry.plan.config, outcome.status, outcome.message),
         checked=field.data.checked and outcome.status in ("ok", "pruned", "wrong"),
@@ -49,6 +50,7 @@ def _trial(field: Field, entry: Entry, order: int) -> Trial:
         resources=outcome.resources,
         same_as=None if entry is candidate.entries[0] else candidate.plan.config,
         noise=candidate.noise,
+        measured_on=stand if field.station.crew.is_shared or stand != field.station.device.id else None,
         **(_figures(field, measurement) if measurement else {}),
     )
 

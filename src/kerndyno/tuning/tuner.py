@@ -15,13 +15,14 @@ from kerndyno.spec.function import Function
 from kerndyno.spec.kernel import Kernel, Tunable
 from kerndyno.spec.problem import Problem
 from kerndyno.spec.values import Case, Config, as_one_of, format_config
-from kerndyno.tuning.case_data import CaseData
+from kerndyno.tuning.case_data import CaseFacts
 from kerndyno.tuning.field import Field
 from kerndyno.tuning.finals import hold_finals
+from kerndyno.tuning.keys import digest
 from kerndyno.tuning.lineup import backend_of
 from kerndyno.tuning.plans import KernelPlanner, Plan, Planner
 from kerndyno.tuning.prefetch import Prefetcher
-from kerndyno.tuning.station import Station, digest
+from kerndyno.tuning.station import Station
 from kerndyno.tuning.store import Store, Tuned
 from kerndyno.tuning.trials import bare_trial, trials_of
 
@@ -34,24 +35,35 @@ class Tuner:
     def __init__(self, problem: Problem, station: Station) -> None:
         self.problem, self.device, self._station = problem, station.device, station
         self.kernels = tuple(kernel for kernel in problem.kernels if backend_of(kernel) == self.device.backend)
-        self.compiler = station.pool.compiler
         self._planners = {kernel.name: planner_for(kernel) for kernel in self.kernels}
         sources = [planner.unit for planner in self._planners.values() if isinstance(planner, KernelPlanner)]
-        self.notes = [note for unit in sources for note in self.compiler.caveats(unit)]
-        self.notes += [*self.device.caveats, *dict.fromkeys(kernel.note for kernel in self.kernels if kernel.note)]
+        self._notes = station.crew.on_lead(lambda lead: [note for unit in sources for note in lead.caveats(unit)])
+        self._notes += [*self.device.caveats, *dict.fromkeys(kernel.note for kernel in self.kernels if kernel.note)]
         self.untuned: list[str] = []
         self.source_hash = digest(
             [p.unit.digest for p in self._planners.values() if p.unit in sources or not p.kernel.baseline]
         )[:16]
-        self._cases = Prefetcher(problem, self.device)
-        self._fresh: Future[CaseData] | None = None
+        self._cases = Prefetcher(problem, station)
+        self._fresh: Future[CaseFacts] | None = None
         self._winners: dict[str, list[tuple[Case, Config]]] = {name: [] for name in self._planners}
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.crew_notes, *self._notes]
+
+    @property
+    def crew_notes(self) -> list[str]:
+        return self._station.crew.notes
+
+    @property
+    def compiler_name(self) -> str:
+        return self._station.crew.lead.compiler_name
 
     def prefetch(self, cases: Iterable[Case]) -> None:
         """Name the cases that come next, in order."""
         self._cases.expect(cases)
 
-    def share_cases(self, shared: dict[bool, CaseData]) -> None:
+    def share_cases(self, shared: dict[bool, CaseFacts]) -> None:
         """With the tuners of this problem on other devices. The caller empties `shared` between cases."""
         self._cases.shared = shared
 
@@ -99,7 +111,7 @@ class Tuner:
     def close(self) -> None:
         self._cases.close()
 
-    def _config_to_bench(self, planner: Planner, data: CaseData, pinned: Config, store: Store) -> Config | None:
+    def _config_to_bench(self, planner: Planner, data: CaseFacts, pinned: Config, store: Store) -> Config | None:
         """None where `where` allows the kernel no config for this case."""
         kernel, usual = planner.kernel, planner.space(data)
         own = {name: as_one_of(pinned[name], values) for name, values in kernel.params.items() if name in pinned}
@@ -140,10 +152,16 @@ class Tuner:
         budgets = _share_out(budget, {n: size for n, size in sizes.items() if not self._planners[n].kernel.baseline})
         budgets |= {name: min(budget, size or budget) for name, size in sizes.items() if name not in budgets}
         total = sum(budgets.values()) if max(budgets.values()) < _UNLIMITED // len(budgets) else None
-        timed = settings.budget_s is not None
+        timed, width = settings.budget_s is not None, len(self._station.crew.stands)
         searches = {
             name: make_strategy(
-                settings.strategy, space, budgets[name], settings.seed, self._starts(name, data), anytime=timed
+                settings.strategy,
+                space,
+                budgets[name],
+                settings.seed,
+                self._starts(name, data),
+                anytime=timed,
+                width=width,
             )
             for name, space in spaces.items()
         }
@@ -156,24 +174,22 @@ class Tuner:
             if not in_turn:
                 break
             plans = [self._planners[name].plan(data, config) for _, (name, config) in in_turn]
-            with closing(field.enter(plans, hurried=timed)) as entries:
+            with closing(field.enter(plans, deadline)) as entries:
                 for entry in entries:
                     searches[entry.plan.kernel.name].tell(entry.plan.config, entry.candidate.cost_s)
                     self._station.report(f"Tuning {data.label}", len(field.entries), total)
                     if not entry.reused and not self._fresh:
                         self._fresh = self._cases.start_fresh(data.case)
-                    if time.monotonic() >= deadline:
-                        break
         size = None if None in sizes.values() else sum(size or 0 for size in sizes.values())
         tried = len(field.entries)
         if tried < size if size else tried >= budget or time.monotonic() >= deadline:
             of = f"{size:,}" if size else "a larger space of"
-            self.notes.append(f"{data.label} on {self.device.id}: tried {tried:,} of {of} configs, within the budget.")
+            self._notes.append(f"{data.label} on {self.device.id}: tried {tried:,} of {of} configs, within the budget.")
 
     def _finish(self, field: Field) -> list[Trial]:
         started, self._fresh = self._fresh, None
 
-        def fresh() -> tuple[CaseData, Callable[[Plan], Plan | None]]:
+        def fresh() -> tuple[CaseFacts, Callable[[Plan], Plan | None]]:
             nonlocal started
             data, started = started.result() if started else self._cases.fresh(field.data.case), None
 
@@ -192,10 +208,10 @@ class Tuner:
             raise field.data.check_error
         return trials
 
-    def _spaces(self, data: CaseData) -> dict[str, Space]:
+    def _spaces(self, data: CaseFacts) -> dict[str, Space]:
         return {name: planner.space(data) for name, planner in self._planners.items()}
 
-    def _starts(self, name: str, data: CaseData) -> list[Config]:
+    def _starts(self, name: str, data: CaseFacts) -> list[Config]:
         planner = self._planners[name]
         default = planner.space(data, planner.kernel.default).first() if planner.kernel.default else None
         return [*self._nearest(self._winners[name], data.case)[:_NEIGHBOURS], *([default] if default else [])]
@@ -214,7 +230,7 @@ class Tuner:
     def _tuned_key(self, planner: Planner) -> str:
         return digest(self.problem.name, planner.kernel.name, planner.unit.digest, self.device.model)
 
-    def _empty(self, data: CaseData) -> Error:
+    def _empty(self, data: CaseFacts) -> Error:
         names = " or ".join(self._planners)
         return Error(f"The space is empty: `where` allows no config of {names} for {data.label}. Loosen a rule.")
 

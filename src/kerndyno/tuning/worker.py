@@ -16,6 +16,7 @@ from multiprocessing.reduction import recv_handle
 from typing import Any
 
 from kerndyno import backends
+from kerndyno.backends import locks
 from kerndyno.backends.protocol import DeviceInfo
 from kerndyno.spec.errors import Error
 from kerndyno.tuning.executor import Executor
@@ -69,13 +70,15 @@ def _end_with_parent(lifeline: int) -> None:
 
 
 def _idle(connection: Connection, executor: Executor) -> None:
-    """Hold a GPU's clocks up while the next binary is being compiled."""
+    """Hold a GPU's clocks up while the next binary is being compiled, unless another has its turn there."""
     start = time.perf_counter()
     while not executor.backend.info.is_host and not connection.poll(0.002):
         if time.perf_counter() - start > _LONGEST_IDLING_S:
             return
-        executor.backend.keep_busy()
-        executor.pacer.note_activity()
+        with locks.turn_if_free(executor.backend.info) as free:
+            if free:
+                executor.backend.keep_busy()
+                executor.pacer.note_activity()
 
 
 def _answer(request: Any, connection: Connection, executor: Executor) -> Any:

@@ -74,4 +74,5 @@ def _describe(index: int, driver: str) -> DeviceInfo:
         cache_bytes=attribute("L2_CACHE_SIZE"),
         limits={name: attribute(source) for name, source in _LIMITS.items()},
         features=tuple(name for name, first in since.items() if capability >= first),
+        pci_address=(attribute("PCI_DOMAIN_ID"), attribute("PCI_BUS_ID"), attribute("PCI_DEVICE_ID")),
     )

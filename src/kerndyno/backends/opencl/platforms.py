@@ -88,4 +88,12 @@ def _describe(index: int, device: Any) -> DeviceInfo:
         },
         features=tuple(ours for theirs, ours in _FEATURES.items() if theirs in extensions),
         is_software=software,
+        pci_address=_pci_address(device) if "cl_nv_device_attribute_query" in extensions else None,
     )
+
+
+def _pci_address(device: Any) -> tuple[int, int, int] | None:
+    try:
+        return device.pci_domain_id_nv, device.pci_bus_id_nv, device.pci_slot_id_nv
+    except cl.Error:
+        return None

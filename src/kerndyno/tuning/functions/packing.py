@@ -15,7 +15,6 @@ from typing import Any
 import cloudpickle
 
 from kerndyno.spec.errors import Error
-from kerndyno.spec.function import Function
 from kerndyno.tuning.fingerprint import is_users
 
 _JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline", "launch_metadata")
@@ -24,24 +23,18 @@ _LRU_CACHE = type(functools.cache(print))
 _rebuilt: dict[str, Any] = {}
 
 
-def pack(function: Function) -> bytes:
+def pack(value: object, name: str, advice: str) -> bytes:
+    """`name` and `advice` are for the message if it cannot be done."""
     file = io.BytesIO()
     with ExitStack() as stack:
-        for name, module in list(sys.modules.items()):
-            if (
-                name != "__main__"
-                and _is_out_of_reach(name)
-                and name not in cloudpickle.list_registry_pickle_by_value()
-            ):
+        for key, module in list(sys.modules.items()):
+            if key != "__main__" and _is_out_of_reach(key) and key not in cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
         try:
-            _Pickler(file).dump((function.fn, function.setup))
+            _Pickler(file).dump(value)
         except Exception as error:
-            raise Error(
-                f"{function.name} cannot be sent to the worker process: {error}. "
-                "Make that object in setup=, or in a module that the function imports."
-            ) from None
+            raise Error(f"{name} cannot be sent to the worker process: {error}. {advice}") from None
     return file.getvalue()
 
 
@@ -59,7 +52,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(value),)
         if type(value) is functools.cached_property:
             return _cached_property, (value.func, value.attrname)
-        if type(value) is _LRU_CACHE and (value.__module__ == "__main__" or _is_out_of_reach(value.__module__)):
+        if type(value) is _LRU_CACHE and (
+            value.__module__ == "__main__" or "<" in value.__qualname__ or _is_out_of_reach(value.__module__)
+        ):
             return _lru_cached, (value.__wrapped__, value.cache_parameters())
         jit = sys.modules.get("triton.runtime.jit")
         if not jit or not isinstance(value, getattr(jit, "JITCallable", jit.JITFunction)):

@@ -8,7 +8,7 @@ import numpy as np
 from kerndyno.backends.protocol import Binary, Unit, Variant
 from kerndyno.spec.function import Function
 from kerndyno.spec.values import Config
-from kerndyno.tuning.case_data import CaseData
+from kerndyno.tuning.case_data import CaseFacts
 from kerndyno.tuning.fingerprint import fingerprint
 from kerndyno.tuning.functions.packing import pack
 from kerndyno.tuning.messages import FunctionJob, Job
@@ -23,21 +23,22 @@ class FunctionPlanner(Planner):
     def __init__(self, function: Function) -> None:
         self.kernel = function
         code = function.fn.function, function.setup and function.setup.function
-        digest = fingerprint((code, function.arrays, _versions()))
+        digest = fingerprint((code, function.arrays, library_versions()))
         self.unit = Unit(function.name, "", function.language, function.folder, (), (), {}, digest)
-        self._packed = Binary(pack(function), [])
+        advice = "Make that object in setup=, or in a module that the function imports."
+        self._packed = Binary(pack((function.fn, function.setup), function.name, advice), [])
 
     def require_names(self, known: set[str]) -> None:
         function, given = self.kernel, known - {"rng"}
         (function.setup or function.fn).require(given)  # what `setup` adds is known only once it has run
 
-    def plan(self, data: CaseData, config: Config) -> Plan:
+    def plan(self, data: CaseFacts, config: Config) -> Plan:
         scalars = {name: value for name, value in data.slots.items() if isinstance(value, np.generic)}
         call = FunctionJob(self.kernel.arrays, scalars, {**data.case, **config})
-        return Plan(self.kernel, config, Variant(self.unit, {}, ()), Job((), (), {}, call), self._packed)
+        return self._plan(config, Variant(self.unit, {}, ()), Job((), (), {}, call), self._packed)
 
 
-def _versions() -> dict[str, str]:
+def library_versions() -> dict[str, str]:
     versions = {}
     for name in _LIBRARIES:
         with contextlib.suppress(metadata.PackageNotFoundError):

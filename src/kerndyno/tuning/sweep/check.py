@@ -83,7 +83,7 @@ def check_table(
     nothing = Error(f"The table holds {held}, and none of that was found. Check the target and the device.")
     if not problems:
         raise nothing
-    devices = device or list(dict.fromkeys(section.device for section in contents.sections))
+    devices = device or list(dict.fromkeys(section.device.partition("@")[0] for section in contents.sections))
     with open_tuners(problems, devices, **settings) as tuners:
         pairs = [(tuner, own) for tuner in tuners if (own := _section_for(tuner, contents.sections, bool(device)))]
         if not pairs:
@@ -130,7 +130,8 @@ def _section_for(tuner: Tuner, sections: Sequence[Section], any_device: bool) ->
     own = by_problem(sections).get(tuner.problem.name, [])
     named = by_device(own)
     only = own[0] if any_device and len(own) == 1 else None
-    return named.get(tuner.device.id) or named.get(tuner.device.model) or only
+    exact = next((s for s in own if (s.device, s.device_model) == (tuner.device.id, tuner.device.model)), None)
+    return exact or named.get(tuner.device.model) or named.get(tuner.device.id) or only
 
 
 def _shipped(group: Group) -> list[Candidate]:

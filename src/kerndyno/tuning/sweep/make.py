@@ -38,8 +38,9 @@ def make_table(
     require_tolerance(tolerance)
     with open_tuners(problem, device, seed=seed, **tuning) as tuners:
         contents = sweep(tuners, tolerance, seed)
+        crews = dict.fromkeys(note for tuner in tuners for note in tuner.crew_notes)
     targets = tuple(dict.fromkeys(origin for tuner in tuners if (origin := tuner.problem._origin)))
-    notes, settings = (*contents.notes, *left_out(tuners)), chosen_settings({**tuning, "seed": seed})
+    notes, settings = (*contents.notes, *left_out(tuners), *crews), chosen_settings({**tuning, "seed": seed})
     return Table(replace(contents, command=command, targets=targets, notes=notes, settings=settings))
 
 

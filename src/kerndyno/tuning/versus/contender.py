@@ -54,14 +54,14 @@ class Contender(Tuner):
         return field
 
     def turn(self, field: Field, candidate: Candidate) -> Turn:
-        binary, taken = self._station.pool.build(candidate.plan), 0
+        taken = 0
 
         def take(timing: Timing) -> Measurement | None:
             nonlocal taken
             self._station.report(f"Comparing {candidate.plan.kernel.name}, {field.data.label}", taken, None)
             taken += 1
             with self.side.active():
-                outcome = field.run(candidate.plan, binary, timing, trusted=True)
+                outcome = field.run(candidate.plan, field.order(timing, trusted=True))
             if not outcome.measurement:
                 field.settle(candidate, outcome)
             return outcome.measurement

@@ -18,7 +18,7 @@ from kerndyno.spec.values import Case, Config
 from kerndyno.tuning import environment
 from kerndyno.tuning.field import Candidate, Field
 from kerndyno.tuning.lineup import DeviceNames, for_benching
-from kerndyno.tuning.station import Settings, Station
+from kerndyno.tuning.station import Settings, Station, local_crew
 from kerndyno.tuning.store import Store
 from kerndyno.tuning.trials import trials_of
 from kerndyno.tuning.versus import leaks
@@ -69,7 +69,8 @@ def _open(
     for problem, info in lineup:
         if info.id not in stations:
             with old.imports.out_of_reach(), new.imports.out_of_reach():
-                stations[info.id] = stack.enter_context(closing(Station(info, settings, nowhere, stations.values())))
+                crew = stack.enter_context(local_crew([info], settings))
+            stations[info.id] = Station(info, crew, settings, nowhere, stations.values())
         pair = pairs.setdefault((problem.name, info.id), {})
         for side in (old, new):
             if problem in side.problems and side.role not in pair:

@@ -1,0 +1,92 @@
+"""A Python process of our own that answers messages, and cannot outlive the process that started it."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import send_handle
+from typing import Any
+
+# A plain interpreter, not multiprocessing: that would import the user's script again, or fork a live CUDA context.
+_BOOT = "import sys; sys.path[:] = sys.argv[3:]; from {} import main; main(int(sys.argv[1]), int(sys.argv[2]))"
+_LONGEST_WAIT_S = 2e6  # 23 days: about the most that poll takes
+_OUTPUT_TAIL_BYTES = 1000
+
+
+class Died(Exception):
+    pass
+
+
+class Child:
+    """Runs `main(channel, lifeline)` of a module. The lifeline is a pipe that closes however this process ends."""
+
+    def __init__(self, module: str, environment: Mapping[str, str]) -> None:
+        ours, theirs = socket.socketpair()
+        lifeline, self._lifeline = os.pipe()
+        self._output = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 (closed in `end`)
+        descriptors = theirs.fileno(), lifeline
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _BOOT.format(module), *map(str, descriptors), *map(os.path.abspath, sys.path)],
+            stdin=subprocess.DEVNULL,
+            stdout=self._output,
+            stderr=self._output,
+            pass_fds=descriptors,
+            env=environment,
+            start_new_session=True,
+        )
+        theirs.close()
+        os.close(lifeline)
+        self._connection = Connection(ours.detach())
+
+    def send(self, message: object, descriptor: int | None = None) -> None:
+        self._output.truncate(0)
+        try:
+            self._connection.send(message)
+            if descriptor is not None:
+                send_handle(self._connection, descriptor, self._process.pid)
+        except (ConnectionError, RuntimeError):  # on macOS, a handle that is not acknowledged is a RuntimeError
+            raise Died from None
+
+    def receive(self, timeout_s: float) -> Any:
+        try:
+            if not self._connection.poll(min(max(timeout_s, 0), _LONGEST_WAIT_S)):
+                raise TimeoutError
+            return self._connection.recv()
+        except (EOFError, ConnectionError):
+            raise Died from None
+
+    def last_words(self) -> str:
+        size = os.fstat(self._output.fileno()).st_size
+        tail = os.pread(self._output.fileno(), _OUTPUT_TAIL_BYTES, max(0, size - _OUTPUT_TAIL_BYTES))
+        return f"\nIts last output:\n{tail.decode(errors='replace').strip()}" if tail.strip() else ""
+
+    def cause_of_death(self) -> str:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(10)
+        code = self._process.returncode
+        how = f"the signal: {signal.strsignal(-code)}" if code and code < 0 else f"exit status {code}"
+        return f"The worker ended with {how}.{self.last_words()}"
+
+    @property
+    def was_killed(self) -> bool:
+        return self._process.returncode in (-signal.SIGKILL, -signal.SIGTERM)
+
+    def kill(self) -> None:
+        """Safe from any thread. `end` must still follow."""
+        self._process.kill()
+
+    def end(self, grace_s: float = 0.0) -> None:
+        os.close(self._lifeline)
+        if grace_s:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(grace_s)
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        self._connection.close()
+        self._output.close()

@@ -1,0 +1,199 @@
+"""The agent: a process beside a Dask worker that makes the cases, compiles, and keeps the worker of one device."""
+
+import os
+import pickle
+import signal
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from kerndyno import backends
+from kerndyno.backends import cache, host
+from kerndyno.backends.protocol import DeviceInfo, Unit, Variant
+from kerndyno.spec.callbacks import describe_exception
+from kerndyno.spec.errors import Error
+from kerndyno.spec.problem import Problem
+from kerndyno.spec.values import Case
+from kerndyno.tuning import lineup
+from kerndyno.tuning.case_data import CaseData
+from kerndyno.tuning.cluster import luggage
+from kerndyno.tuning.functions.planner import library_versions
+from kerndyno.tuning.keys import digest, machine_key
+from kerndyno.tuning.messages import Ceiling, Order, Outcome
+from kerndyno.tuning.plans import Work
+from kerndyno.tuning.stand import Screened, Screening, Stand
+from kerndyno.tuning.station import Settings, local_crew
+
+_LAST_ORDERS_S = 5.0
+FACTS = ("label", "slots", "layout", "footprint_bytes", "bytes", "flops", "items", "digest", "inputs_digest")
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A device of a worker, and the problems that it is chosen for. `machine` does not depend on its index."""
+
+    device: DeviceInfo
+    problems: tuple[str, ...]
+    machine: str
+    cores: int
+    libraries: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A case, and what must come out the same here for the client's plans to fit it."""
+
+    problem: str
+    case: Case
+    seed: int
+    slots: str | None = None
+    inputs: str | None = None
+
+
+class Agent:
+    """Each method is a request, and yields its replies."""
+
+    def __init__(self, stack: ExitStack) -> None:
+        self._stack = stack
+        self._root = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=cache.cache_folder("tmp")))).resolve()
+        self._units: dict[str, Unit] = {}
+        self._cases: dict[bool, tuple[object, CaseData]] = {}
+
+    def survey(self, able: dict[str, list[str]], names: list[str]) -> Iterator[Offer]:
+        """`able` holds the back ends of each problem. A named device that is missing matters only if all are."""
+        found: dict[str, tuple[DeviceInfo, list[str]]] = {}
+        causes = []
+        for problem, own in able.items():
+            for choice in [[name] for name in names] or [[]]:
+                try:
+                    chosen = [info for info in lineup.choose(own, choice) if info.backend in own]
+                except Error as error:
+                    causes.append(str(error))
+                    continue
+                for info in chosen:
+                    found.setdefault(info.id, (info, []))[1].append(problem)
+        if not found:
+            causes = causes or [f"{name}: {why}" for name, why in backends.MISSING.items()]
+            raise Error(" ".join(dict.fromkeys(causes)) or "No kernel can run on that device. Choose another.")
+        for info, problems in found.values():
+            yield Offer(
+                info, tuple(problems), machine_key(replace(info, id=info.backend)), host.cores(), library_versions()
+            )
+
+    def open(self, device: DeviceInfo, timeout_s: float, modules: dict[str, bytes], problems: bytes) -> Iterator[None]:
+        luggage.unpack_modules(modules, self._root / "modules")
+        self._device, self._compiler = device, backends.api(device.backend).make_compiler(device)
+        self._stand: Stand = self._stack.enter_context(local_crew([device], Settings(timeout_s=timeout_s))).lead
+        try:
+            self._problems: dict[str, Problem] = pickle.loads(problems)
+        except Exception as error:
+            raise Error(
+                f"The problem cannot be loaded: {describe_exception(error)}\nInstall what it imports."
+            ) from None
+        yield None
+
+    def take_unit(self, unit: Unit, headers: luggage.Headers) -> Iterator[None]:
+        self._units[unit.digest] = luggage.unpack_headers(unit, headers, self._root / unit.digest)
+        yield None
+
+    def describe(self, unit: Unit) -> Iterator[tuple[list[str], str, str]]:
+        """Its caveats, a key to the toolchain of its language, and the compiler's name."""
+        blank = Variant(replace(unit, name="", text="", digest=""), {}, ())
+        key = cache.variant_key(self._compiler, blank)
+        yield self._compiler.caveats(self._units[unit.digest]), key, self._compiler.name
+
+    def make_case(self, recipe: Recipe) -> Iterator[dict[str, Any]]:
+        data = self._case(recipe)
+        yield {name: getattr(data, name) for name in FACTS}
+
+    def screen(self, recipe: Recipe, works: Sequence[Work], screening: Screening) -> Iterator[tuple[Screened, Any]]:
+        data, known = self._case(recipe), set[str]()
+        results = self._stand.screen(data, [*map(self._local, works)], replace(screening, known=known), lambda *_: None)
+        with closing(results):
+            for work, (identity, outcome) in zip(works, results, strict=True):
+                known.update([identity] if identity else [])
+                if outcome:
+                    screening.note(work, outcome)
+                yield (identity, outcome and self._as_at_home(work, outcome)), self._state(data)
+
+    def run(self, recipe: Recipe, jobs: Sequence[tuple[Work, Order]]) -> Iterator[tuple[list[Outcome], Any]]:
+        data = self._case(recipe)
+        outcomes = self._stand.run(data, [(self._local(work), order) for work, order in jobs])
+        yield [self._as_at_home(work, one) for (work, _), one in zip(jobs, outcomes, strict=False)], self._state(data)
+
+    def ceiling(self, name: Ceiling) -> Iterator[float]:
+        yield self._stand.ceiling(name)
+
+    def rest(self) -> Iterator[None]:
+        self._cases.clear()
+        self._stand.rest()
+        yield None
+
+    def _state(self, data: CaseData) -> tuple[int, Error | None]:
+        return self._stand.generation, data.check_error
+
+    def _local(self, work: Work) -> Work:
+        unit = work.variant.unit
+        return replace(work, variant=replace(work.variant, unit=self._units.get(unit.digest, unit)))
+
+    def _as_at_home(self, work: Work, outcome: Outcome) -> Outcome:
+        """With the paths that the user knows."""
+        return replace(outcome, message=outcome.message.replace(str(self._root / work.variant.unit.digest), ""))
+
+    def _case(self, recipe: Recipe) -> CaseData:
+        """One case is kept with its usual inputs, and one with fresh ones."""
+        problem, key = self._problems[recipe.problem], repr((recipe.problem, recipe.case, recipe.seed))
+        usual = recipe.seed == problem.data_seed
+        if self._cases.get(usual, (None,))[0] != key:
+            self._cases.pop(False, None)  # freed before the next is made
+            self._cases.pop(usual, None)
+            self._cases[usual] = key, CaseData(problem, recipe.case, self._device, recipe.seed)
+        data = self._cases[usual][1]
+        if recipe.slots not in (None, shape_key(data.slots)) or recipe.inputs not in (None, data.inputs_digest):
+            raise Error(
+                f"{problem.args.role} gives other arguments for {data.label} here than elsewhere. "
+                "Draw all random values from `rng`, and let nothing depend on the machine."
+            )
+        return data
+
+
+def shape_key(slots: dict[str, Any]) -> str:
+    """Shapes, types and scalars. Tolerances are left out: they follow the last bits of the reference."""
+    return digest(
+        [(name, s.dtype, s.shape, s.tobytes() if hasattr(s, "tobytes") else s.role) for name, s in slots.items()]
+    )
+
+
+def main(channel: int, lifeline: int) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    threading.Thread(target=_end_with_relay, args=(lifeline,), daemon=True).start()
+    with Connection(channel) as connection, ExitStack() as stack:
+        agent = None
+        while True:
+            request, last = connection.recv(), b""
+            try:
+                agent = agent or Agent(stack)
+                method, args = pickle.loads(request)
+                for reply in getattr(agent, method)(*args):
+                    connection.send((pickle.dumps(reply), False))
+            except Error as error:
+                last = pickle.dumps(error)
+            except Exception:
+                last = pickle.dumps(Error(f"kerndyno's agent failed. This is a fault in it:\n{traceback.format_exc()}"))
+            connection.send((last, True))
+
+
+def _end_with_relay(lifeline: int) -> None:
+    """In good order if it can be done: the compilers and the copied files go too."""
+    os.read(lifeline, 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(_LAST_ORDERS_S)
+    os.killpg(0, signal.SIGKILL)

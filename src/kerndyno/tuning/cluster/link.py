@@ -1,0 +1,106 @@
+"""The client's line to one agent, made of Dask tasks that are tied to its worker."""
+
+import contextlib
+import pickle
+import sys
+import threading
+import uuid
+from collections.abc import Callable, Generator
+from concurrent.futures import CancelledError
+from operator import methodcaller
+from typing import Any
+
+import kerndyno
+from kerndyno.spec.errors import Error
+from kerndyno.tuning.stand import Lost
+
+_CHECK_S = 1.0
+
+
+def _opener() -> Callable[[], object]:
+    """A closure travels whole, so the scheduler needs no kerndyno, and a worker without it can say so."""
+    wanted = f"kerndyno {kerndyno.__version__} on Python {sys.version_info[0]}.{sys.version_info[1]}"
+
+    def open_relay() -> object:
+        import importlib
+        import sys
+
+        try:
+            version = importlib.import_module("kerndyno").__version__
+        except ImportError:
+            return f"It has no kerndyno. Install {wanted} there."
+        if (found := f"kerndyno {version} on Python {sys.version_info[0]}.{sys.version_info[1]}") != wanted:
+            return f"It has {found}. Install {wanted} there."
+        return importlib.import_module("kerndyno.tuning.cluster.relay").Relay()
+
+    return open_relay
+
+
+class Link:
+    """Used by one thread at a time."""
+
+    def __init__(self, client: Any, address: str) -> None:
+        self._client, self.address, self.name = client, address, address
+        self._exchanges, self._cut, self._closing = 0, False, threading.Lock()
+        self._relay = self._submit(_opener())
+
+    def require_kerndyno(self) -> None:
+        if refusal := self._result(lambda relay: relay if isinstance(relay, str) else None):
+            raise Error(f"On the worker {self.address}: {refusal}")
+
+    def call(self, method: str, *args: Any) -> Any:
+        (result,) = self.stream(method, *args)
+        return result
+
+    def stream(self, method: str, *args: Any) -> Generator[Any]:
+        """What that method of the agent yields. It must be read to its end, or the link closed."""
+        request: bytes | None = pickle.dumps((method, args))
+        done = False
+        while not done:
+            answer = self._result(methodcaller("exchange", self._exchanges, request))
+            if isinstance(answer, str):
+                self.cut()
+                raise Lost(answer)
+            self.name, replies, done = answer
+            self._exchanges, request = self._exchanges + 1, None
+            for reply in map(pickle.loads, filter(None, replies)):
+                if isinstance(reply, Error):
+                    raise type(reply)(f"On the worker {self.name}: {reply}")
+                yield reply
+
+    def cut(self) -> None:
+        """From any thread. Whoever waits on the link soon gets Lost."""
+        self._cut = True
+
+    def close(self) -> None:
+        """From any thread. It waits a little for the agent to end, which that does in any case."""
+        if self._closing.acquire(blocking=False):
+            with contextlib.suppress(Lost):
+                self._result(methodcaller("close"), patience=5)
+            self.cut()
+            self._relay.release()
+
+    def _submit(self, task: Callable[..., Any], *args: Any) -> Any:
+        try:
+            return self._client.submit(task, *args, key=f"kerndyno-{uuid.uuid4().hex}", workers=[self.address])
+        except (Exception, CancelledError) as error:
+            raise Lost(f"Dask says: {error!r}") from None
+
+    def _result(self, task: Callable[[Any], Any], patience: int = sys.maxsize) -> Any:
+        """Dask would keep a task for ever for a worker that is gone, so that is looked for meanwhile."""
+        if self._cut:
+            raise Lost("Its agent is gone.")
+        future = self._submit(task, self._relay)
+        try:
+            for _ in range(patience):
+                with contextlib.suppress(TimeoutError):
+                    return future.result(_CHECK_S)
+                if self._cut or self.address not in self._client.nthreads():
+                    break
+            cause = "The Dask worker is gone."
+        except (Exception, CancelledError) as error:
+            cause = f"Dask says: {error!r}"
+        finally:
+            future.release()
+        self.cut()
+        raise Lost(cause)

@@ -1,0 +1,210 @@
+"""Which devices of which workers take part. Workers may join, die and come back at any time."""
+
+import copy
+import threading
+import time
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from dataclasses import replace
+from typing import Any
+
+from kerndyno.spec.errors import Error
+from kerndyno.spec.function import Function
+from kerndyno.spec.problem import Problem
+from kerndyno.tuning import lineup
+from kerndyno.tuning.cluster.agent import Offer
+from kerndyno.tuning.cluster.link import Link
+from kerndyno.tuning.cluster.luggage import pack_modules
+from kerndyno.tuning.cluster.remote import RemoteStand, Tools
+from kerndyno.tuning.crew import Crew
+from kerndyno.tuning.fingerprint import fingerprint
+from kerndyno.tuning.functions.packing import pack
+from kerndyno.tuning.stand import Lost, Stand
+from kerndyno.tuning.station import Settings, Staffing
+
+PATIENCE_S = 60.0  # with no worker at all
+_STRAGGLERS_S = 20.0  # at the start, for workers that are slow to answer; they can still join later
+_ROLL_CALL_S, _POLL_S = 1.0, 0.1
+_MOST_RESTARTS = 5  # of an agent, with no trial finished in between
+_MOST_THREADS = 256
+
+Hired = list[tuple[Link, Offer]]
+
+
+class Roster:
+    """Agents start in threads; all else happens in the caller's."""
+
+    def __init__(
+        self, client: Any, problems: Sequence[Problem], device: lineup.DeviceNames, settings: Settings
+    ) -> None:
+        self._client, self._problems, self._settings = client, problems, settings
+        self._survey = {one.name: lineup.tuning_backends(one, device) for one in problems}, lineup.names_of(device)
+        self._packed = _pack(problems)
+        self._modules = pack_modules()
+        self._threads = ThreadPoolExecutor(_MOST_THREADS, "kerndyno-hire")
+        self._links: list[Link] = []
+        self._closed, self._guard = False, threading.Lock()
+        self._hiring: dict[Future[Hired], str] = {}
+        self._asked: set[str] = set()
+        self._ready: Hired = []
+        self._kinds: set[Hashable] = set()
+        self._restarts = Counter[tuple[str, str]]()
+        self._refusals: dict[str, str] = {}
+        self._losses: list[str] = []
+        self._called_at = -_ROLL_CALL_S
+
+    def staff(self) -> Staffing:
+        """From the workers that are there now. With the same workers, each crew has the same lead every time."""
+        self._await_one(None)
+        wait(self._hiring, _STRAGGLERS_S)
+        self._collect()
+        self._ready.sort(key=lambda hired: (hired[1].machine, hired[0].name, hired[1].device.index))
+        leads: dict[Hashable, tuple[Link, Offer]] = {}
+        for link, offer in self._ready:
+            leads.setdefault(_kind(offer), (link, offer))
+        self._kinds, ids, staffing = set(leads), Counter(offer.device.id for _, offer in leads.values()), []
+        for kind, (link, offer) in leads.items():
+            reserve = _Reserve(self, kind, Tools(offer.libraries))
+            crew = Crew(reserve.recruits(needed=True), reserve)
+            device = (
+                offer.device
+                if ids[offer.device.id] == 1
+                else replace(offer.device, id=f"{offer.device.id}@{link.name}")
+            )
+            staffing += [(problem, device, crew) for problem in self._problems if problem.name in offer.problems]
+        for problem in self._problems:
+            if all(problem is not other for other, _, _ in staffing):
+                able = " or ".join(self._survey[0][problem.name])
+                raise Error(f"No kernel of {problem.name} can run on these workers. It needs the device {able}.")
+        return sorted(staffing, key=lambda search: self._problems.index(search[0]))
+
+    def take(self, kind: Hashable, needed: bool) -> Hired:
+        if needed:
+            self._await_one(kind)
+        else:
+            self._collect()
+        taken = [hired for hired in self._ready if _kind(hired[1]) == kind]
+        self._ready = [hired for hired in self._ready if hired not in taken]
+        return taken
+
+    def replace(self, stand: RemoteStand, cause: str) -> None:
+        """If only its agent died, the worker gets another."""
+        self._losses.append(f"{stand.name} was lost, and its trials were run again. {cause.splitlines()[0]}")
+        place = stand.link.address, stand.offer.device.id
+        self._restarts[place] = 0 if stand.has_worked else self._restarts[place] + 1
+        stand.link.close()
+        if self._restarts[place] < _MOST_RESTARTS and place[0] in self._addresses():
+            self._hiring[self._threads.submit(self._hire, place[0], [stand.offer])] = place[0]
+        elif self._restarts[place] >= _MOST_RESTARTS:
+            self._refusals[stand.link.name] = f"On the worker {stand.link.name}: {cause}"
+
+    def notes(self) -> list[str]:
+        late = [
+            f"{offer.device.model} on the worker {link.name} joined too late for a search of its own."
+            for link, offer in self._ready
+            if _kind(offer) not in self._kinds
+        ]
+        return [*(f"A worker was left out. {refusal}" for refusal in self._refusals.values()), *late, *self._losses]
+
+    def close(self) -> None:
+        with self._guard:
+            self._closed = True
+        wait([self._threads.submit(link.close) for link in self._links])
+        self._threads.shutdown()
+
+    def _await_one(self, kind: Hashable | None) -> None:
+        """Of that kind, or of any. A worker's refusal is final, so there is no waiting if all have refused."""
+        deadline = time.monotonic() + PATIENCE_S
+        while True:
+            self._collect()
+            if any(kind in (None, _kind(offer)) for _, offer in self._ready):
+                return
+            if not self._hiring and self._refusals and (kind is None or time.monotonic() > deadline):
+                raise Error("\n".join(["No worker of the cluster can run this.", *list(self._refusals.values())[:5]]))
+            if time.monotonic() > deadline + PATIENCE_S * bool(self._hiring):
+                raise Error(
+                    f"The cluster has had no worker for this in {PATIENCE_S:g} s. Start one with `dask worker "
+                    f"{self._client.scheduler.address}`, and run again: the store keeps what was measured."
+                )
+            if self._settings.progress:
+                self._settings.progress("Waiting for the cluster's workers", 0, None)
+            time.sleep(_POLL_S)
+
+    def _collect(self) -> None:
+        if time.monotonic() > self._called_at + _ROLL_CALL_S:
+            present = self._addresses()
+            self._hiring |= {self._threads.submit(self._hire, new): new for new in present - self._asked}
+            self._asked, self._called_at = present, time.monotonic()
+        for future in [future for future in self._hiring if future.done()]:
+            address = self._hiring.pop(future)
+            try:
+                self._ready += future.result()
+            except Error as error:
+                self._refusals[address] = str(error)
+            except Lost as lost:
+                if address in self._addresses():
+                    self._refusals[address] = f"On the worker {address}: {lost}"
+
+    def _addresses(self) -> set[str]:
+        try:
+            return set(self._client.nthreads())
+        except (Exception, CancelledError) as error:
+            raise Error(
+                f"The Dask scheduler was lost ({error!r}). Start it, and run again: the store keeps what was measured."
+            ) from None
+
+    def _hire(self, address: str, offers: Sequence[Offer] = ()) -> Hired:
+        """An agent for each device. The first also finds out which devices those are."""
+        links = [self._link(address)]
+        try:
+            links[0].require_kerndyno()
+            offers = offers or list(links[0].stream("survey", *self._survey))
+            links += [self._link(address) for _ in offers[1:]]
+            for link, offer in zip(links, offers, strict=True):
+                link.call("open", offer.device, self._settings.timeout_s, self._modules, self._packed)
+        except BaseException:
+            for link in links:
+                link.close()
+            raise
+        return list(zip(links, offers, strict=True))
+
+    def _link(self, address: str) -> Link:
+        with self._guard:
+            if self._closed:
+                raise Lost("The run has ended.")
+            self._links.append(Link(self._client, address))
+            return self._links[-1]
+
+
+class _Reserve:
+    """The roster, as one crew sees it."""
+
+    def __init__(self, roster: Roster, kind: Hashable, tools: Tools) -> None:
+        self._roster, self._kind, self._tools = roster, kind, tools
+
+    def notes(self) -> list[str]:
+        return self._roster.notes()
+
+    def recruits(self, needed: bool) -> list[Stand]:
+        return [RemoteStand(link, offer, self._tools) for link, offer in self._roster.take(self._kind, needed)]
+
+    def lose(self, stand: Stand, cause: str) -> None:
+        assert isinstance(stand, RemoteStand)
+        self._roster.replace(stand, cause)
+
+
+def _kind(offer: Offer) -> Hashable:
+    return lineup.model_of(offer.device), offer.problems
+
+
+def _pack(problems: Sequence[Problem]) -> bytes:
+    """The callbacks that make and check a case. The kernels stay here, and send only their plans."""
+    bare = {problem.name: copy.copy(problem) for problem in problems}
+    for problem in bare.values():
+        problem.kernels = ()
+        # This also imports the user's modules that they would import only when called, so that those travel.
+        fingerprint([callback.function for callback in (problem.args, problem.reference, problem.check) if callback])
+    for function in (kernel for problem in problems for kernel in problem.kernels if isinstance(kernel, Function)):
+        fingerprint([function.fn.function, function.setup and function.setup.function])
+    return pack(bare, " or ".join(bare), "Make that object inside the callback that uses it.")

@@ -1,0 +1,174 @@
+"""A crew: the stands of one model, which share out a search. The first is the lead, and holds the finals."""
+
+import math
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from queue import Empty, SimpleQueue
+from typing import Protocol, TypeVar
+
+from kerndyno.spec.errors import Error
+from kerndyno.tuning.case_data import CaseFacts
+from kerndyno.tuning.messages import Outcome
+from kerndyno.tuning.plans import Work
+from kerndyno.tuning.stand import Compiling, Lost, Screened, Screening, Stand
+
+T = TypeVar("T")
+# The index of a work, what came of it, and the name of the stand.
+Finished = tuple[int, Screened, str]
+
+_MOST_LOSSES = 3  # of stands, to one config or one task of the lead
+_MOST_PER_CORE = 4
+_POLL_S = 0.2
+
+
+class Reserve(Protocol):
+    """Where a crew's stands come from, if they can come and go."""
+
+    def recruits(self, needed: bool) -> list[Stand]:
+        """The stands that have become ready. If one is `needed`, it waits for one, or raises."""
+
+    def lose(self, stand: Stand, cause: str) -> None: ...
+
+    def notes(self) -> list[str]:
+        """What was left out or lost."""
+
+
+class Crew:
+    def __init__(self, stands: Sequence[Stand], reserve: Reserve | None = None) -> None:
+        self.stands, self._reserve = list(stands), reserve
+        self.is_shared = bool(reserve or stands[1:])
+
+    @property
+    def lead(self) -> Stand:
+        if not self.stands:
+            self._recruit()
+        return self.stands[0]
+
+    @property
+    def notes(self) -> list[str]:
+        return self._reserve.notes() if self._reserve else []
+
+    def on_lead(self, task: Callable[[Stand], T]) -> T:
+        """If the lead is lost meanwhile, the task starts again on the next."""
+        for _ in range(_MOST_LOSSES):
+            lead = self.lead
+            try:
+                return task(lead)
+            except Lost as lost:
+                self._lose(lead, cause := str(lost))
+        raise Error(f"{_MOST_LOSSES} workers in a row were lost to one task. The last was {lead.name}: {cause}")
+
+    def screen(
+        self, data: CaseFacts, works: Sequence[Work], screening: Screening, report: Compiling, until: float, alone: bool
+    ) -> Generator[Finished]:
+        """Each once, in any order; with `alone`, on the lead. None but the first are begun after the time `until`."""
+        if self.is_shared:
+            yield from self._share_out(data, works, screening, until, 1 if alone else None)
+            return
+        with closing(self.lead.screen(data, works, screening, report)) as results:
+            for index, screened in enumerate(results):
+                yield index, screened, self.lead.name
+                if time.monotonic() >= until:
+                    return
+
+    def _share_out(
+        self, data: CaseFacts, works: Sequence[Work], screening: Screening, until: float, most: int | None
+    ) -> Generator[Finished]:
+        """Only this thread hands out work and takes in results, so none can be counted twice."""
+        waiting, losses = deque(range(len(works))), Counter[int]()
+        shifts: dict[Stand, _Shift] = {}
+        events: SimpleQueue[tuple[Stand, Screened | BaseException | None]] = SimpleQueue()
+        failure: BaseException | None = None
+        try:
+            while waiting or shifts:
+                self._recruit()
+                for stand in self.stands[:most]:
+                    if waiting and stand not in shifts:
+                        left = len(waiting) + sum(len(shift.left) for shift in shifts.values())
+                        size = _share_size(left, len(self.stands[:most]), stand.cores, screening.hurried)
+                        share = _take(waiting, size, losses)
+                        results = stand.screen(data, [works[index] for index in share], screening, lambda *_: None)
+                        shifts[stand] = _Shift(stand, share, results, events)
+                try:
+                    stand, event = events.get(timeout=_POLL_S)
+                except Empty:
+                    continue
+                if isinstance(event, tuple):
+                    yield shifts[stand].left.popleft(), event, stand.name
+                elif isinstance(event, Lost):
+                    self._lose(stand, str(event))
+                    losses.update(undone := shifts.pop(stand).left)
+                    waiting.extendleft(index for index in reversed(undone) if losses[index] < _MOST_LOSSES)
+                    message = f"{_MOST_LOSSES} workers were lost while they had it. The last: {event}"
+                    for index in (index for index in undone if losses[index] == _MOST_LOSSES):
+                        yield index, (None, Outcome("crashed", message, lasting=False)), stand.name
+                else:
+                    del shifts[stand]
+                    failure = failure or event
+                if failure or time.monotonic() >= until:
+                    waiting.clear()
+            if failure:
+                raise failure
+        finally:
+            for shift in shifts.values():
+                shift.stopped = True
+            for shift in shifts.values():
+                shift.end()
+
+    def _recruit(self) -> None:
+        if self._reserve:
+            self.stands += self._reserve.recruits(needed=not self.stands)
+
+    def _lose(self, stand: Stand, cause: str) -> None:
+        if stand in self.stands and self._reserve:
+            self.stands.remove(stand)
+            self._reserve.lose(stand, cause)
+
+
+def _share_size(left: int, stands: int, cores: int, hurried: bool) -> int:
+    """Enough to keep a stand's compilers busy, and less towards the end, so that all finish together."""
+    fair = math.ceil(left / stands)
+    return min(fair, cores if hurried else max(cores, min(_MOST_PER_CORE * cores, fair // 2)))
+
+
+def _take(waiting: deque[int], size: int, losses: Counter[int]) -> deque[int]:
+    """What a lost stand held goes singly, so that a config that takes machines down shows itself."""
+    share = deque([waiting.popleft()])
+    while waiting and len(share) < size and not losses[share[0]]:
+        share.append(waiting.popleft())
+    return share
+
+
+class _Shift:
+    """A stand at work on its share, in a thread. Its last event is None, or what it raised."""
+
+    def __init__(
+        self,
+        stand: Stand,
+        share: deque[int],
+        results: Generator[Screened],
+        events: SimpleQueue[tuple[Stand, Screened | BaseException | None]],
+    ) -> None:
+        self._stand, self.left, self.stopped = stand, share, False
+
+        def work() -> None:
+            try:
+                with closing(results):
+                    for screened in results:
+                        if self.stopped:
+                            return
+                        events.put((stand, screened))
+                events.put((stand, None))
+            except BaseException as error:
+                events.put((stand, error))
+
+        self._thread = threading.Thread(target=work, name="kerndyno-stand", daemon=True)
+        self._thread.start()
+
+    def end(self) -> None:
+        while self._thread.is_alive():
+            self._stand.interrupt()
+            self._thread.join(0.05)
