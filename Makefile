@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 comma := ,
 CUDA := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),$(comma)cuda)
-EXTRAS ?= test,report,wgpu,opencl,metal$(CUDA)
+EXTRAS ?= test,report,distributed,wgpu,opencl,metal$(CUDA)
 INSTALLED := .venv/installed-$(subst $(comma),-,$(EXTRAS))
 
 .PHONY: run test lint

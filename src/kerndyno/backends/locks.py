@@ -29,7 +29,7 @@ def turn_on(device: DeviceInfo) -> AbstractContextManager[None]:
 
 def while_compiling() -> AbstractContextManager[None]:
     """Keep out those that would time on the host's cores, but not other compilers."""
-    return _holding([("host", fcntl.LOCK_SH)], "the CPU")
+    return _holding([("host", fcntl.LOCK_SH)], "cpu")
 
 
 @contextmanager

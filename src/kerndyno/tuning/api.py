@@ -102,5 +102,8 @@ def _over_cases(tuners: Sequence[Tuner], work: Callable[[Tuner, Case], list[Tria
 def _results(tuners: Sequence[Tuner], trials: Sequence[Trial], left: Sequence[str]) -> Results:
     notes = [*left, *(note for tuner in tuners for note in tuner.notes)]
     if untuned := list(dict.fromkeys(name for tuner in tuners for name in tuner.untuned)):
-        notes.append(f"At their defaults, being not tuned here as they now are: {', '.join(untuned)}.")
+        tunable = {kernel.name for tuner in tuners for kernel in tuner.kernels if kernel.params}
+        ran = tunable & {trial.kernel for trial in trials}
+        which = "all kernels" if len(untuned) > 3 and ran <= set(untuned) else ", ".join(untuned)
+        notes.append(f"Not tuned as they now are, and so run with their default configs: {which}.")
     return Results(with_speedups(trials), environment.describe(tuners), list(dict.fromkeys(notes)))

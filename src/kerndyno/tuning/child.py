@@ -70,7 +70,8 @@ class Child:
             self._process.wait(10)
         code = self._process.returncode
         how = f"the signal: {signal.strsignal(-code)}" if code and code < 0 else f"exit status {code}"
-        return f"The worker ended with {how}.{self.last_words()}"
+        hint = " The usual cause is an index out of bounds." if code in (-signal.SIGSEGV, -signal.SIGBUS) else ""
+        return f"Its process ended with {how}.{hint}{self.last_words()}"
 
     @property
     def was_killed(self) -> bool:

@@ -130,7 +130,7 @@ def _ask(child: _Life, data: CaseData, request: RunJob | CompileAhead, timeout_s
             child.send(data.judge(reply.outputs))
             deadline += time.monotonic() - paused
     except TimeoutError:
-        message = f"It did not finish within {timeout_s:g} s. If it is only slow, raise the timeout."
+        message = f"It did not finish within {timeout_s:g} s. If it is only slow, raise --timeout."
         return Outcome("timeout", message, timeout_s=timeout_s, spoils_worker=True)
     except Died:
         # A kill comes from outside, such as the system running out of memory: the config may be sound.

@@ -117,10 +117,10 @@ class Tuner:
         own = {name: as_one_of(pinned[name], values) for name, values in kernel.params.items() if name in pinned}
         known = [(tuned.case, tuned.config) for tuned in store.tuned(self._tuned_key(planner))]
         stored = [config for config in self._nearest(known, data.case) if config in usual]
-        if not stored and own.keys() != kernel.params.keys():
-            self.untuned.append(kernel.name)
         for base in (*stored[:1], kernel.default, {}):
             if (config := planner.space(data, {**base, **own}).first()) is not None:
+                if not stored and own.keys() != kernel.params.keys():
+                    self.untuned.append(kernel.name)
                 return config
         if own:
             raise Error(f"`where` of {kernel.name} forbids {format_config(own)} for {data.label}.")

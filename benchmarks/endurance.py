@@ -1,0 +1,79 @@
+"""A long run on the CPU in which one config in twenty crashes or hangs: its memory, and what it leaves behind.
+
+python benchmarks/endurance.py [TRIALS]
+
+Needs psutil. Every config is a binary of its own. It exits 1 if a status is not the expected one, or anything is left.
+"""
+
+import os
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+import kerndyno as kd
+
+SOURCE = """
+void add(const float* x, float* y, int n) {
+  if (I % 40 == 13) *(volatile int*)0 = 1;
+  if (I % 40 == 33) for (volatile int spinning = 1; spinning;) {}
+  volatile int own = I;
+  for (int i = 0; i < n; i++) y[i] = x[i] + (own - I + 1);
+}
+"""
+
+
+def problem(trials):
+    return kd.Problem(
+        "endurance",
+        args=lambda rng: {"x": kd.In(rng.random(4096, np.float32)), "y": kd.Out(4096, "float32"), "n": np.int32(4096)},
+        reference=lambda x: x + 1,
+        kernels=[kd.Kernel(source=SOURCE, language="c", entry="add", params={"I": range(trials)})],
+    )
+
+
+def mib(process):
+    try:
+        return process.memory_info().rss / 2**20
+    except psutil.NoSuchProcess:
+        return 0.0
+
+
+def main(trials):
+    me, start, rows = psutil.Process(), time.monotonic(), {}
+
+    def watch(label, done, _):
+        if label.startswith("Tuning") and done and done % (trials // 10) == 0:
+            rows[done] = mib(me)
+            workers = sum(map(mib, me.children(recursive=True)))
+            print(f"{done:>7,} {time.monotonic() - start:>7.0f} {rows[done]:>11.1f} {workers:>12.1f} {me.num_fds():>8}")
+
+    with tempfile.TemporaryDirectory() as name:
+        temporary, cache = Path(name, "tmp"), Path(name, "cache")
+        temporary.mkdir()
+        os.environ.update(TMPDIR=str(temporary), KERNDYNO_LOCK_DIR=str(temporary), KERNDYNO_CACHE_DIR=str(cache))
+        tempfile.tempdir, handles = None, me.num_fds()
+        print(" trials seconds  tuner, MiB  worker, MiB  handles")
+        results = kd.tune(problem(trials), "cpu", strategy="exhaustive", timeout_s=0.5, progress=watch)
+        print(f"At the end, with the results in hand: {mib(me):.1f} MiB, after {time.monotonic() - start:.0f} s.")
+        others = (p for p in psutil.process_iter(["environ"]) if p != me)
+        left = {
+            "processes": [p.pid for p in others if (p.info["environ"] or {}).get("TMPDIR") == str(temporary)],
+            "handles": me.num_fds() - handles,
+            "temporary files": [*temporary.iterdir(), *cache.glob("tmp/*"), *cache.glob("binaries/*.*")],
+        }
+    expected = {13: "crashed", 33: "timeout"}
+    odd = [t for t in results.trials if t.status.replace("pruned", "ok") != expected.get(t.config["I"] % 40, "ok")]
+    print(dict(Counter(trial.status for trial in results.trials)), f"with {len(odd)} unexpected.")
+    (first, low), *_, (last, high) = list(rows.items())[1:]
+    print(f"From trial {first:,} on, the tuner grew by {1024 * (high - low) / (last - first):.2f} KiB a trial.")
+    print("Left behind:", left)
+    return int(bool(odd or any(left.values()) or len(results.trials) != trials))
+
+
+if __name__ == "__main__":
+    sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 10_000))
