@@ -222,7 +222,7 @@ def test_workers_with_a_gpu(cluster, device):
 
 
 def test_errors_name_the_worker_and_the_cause(cluster, monkeypatch):
-    with pytest.raises(kd.Error, match="On the worker a: `reference` of twice .*raised ZeroDivisionError"):
+    with pytest.raises(kd.Error, match=r"On the worker a: `reference` of twice .*raised ZeroDivisionError"):
         tune(twice_problem(twice("cpu").kernels, reference=lambda x: 1 // 0), scheduler=cluster.client)
     with pytest.raises(kd.Error, match=r"(?s)No worker of the cluster can run this.*There is no device 'cpu:3'"):
         tune(twice("cpu"), "cpu:3", scheduler=cluster.client)

@@ -103,6 +103,7 @@ class KernelPlanner(Planner):
         self.kernel = kernel
         self._text = kernel.read()
         self._units: dict[frozenset[str], Unit] = {}
+        self._calls: dict[Call, Call] = {}  # thousands of plans share a few
         self._strings = frozenset(v for values in kernel.params.values() for v in values if isinstance(v, str))
         self.unit = self._unit(self._strings)
 
@@ -127,6 +128,7 @@ class KernelPlanner(Planner):
             given = named if named is not None else [name for name in slots if name not in kernel.symbols]
             args = tuple(self._resolve(arg, slots) for arg in given)
             call = Call(step.entry, tuple(_slot(arg, value, slots) for arg, value in zip(given, args, strict=True)))
+            call = self._calls.setdefault(call, call)
             steps.append(JobStep(calls.setdefault(call, len(calls)), call, step.launch, args))
         unit = self._unit(self._strings.union(v for v in constants.values() if isinstance(v, str)))
         job = Job(tuple(steps), scratch, {name: self._symbol(name, data.slots) for name in kernel.symbols})

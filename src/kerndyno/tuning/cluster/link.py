@@ -14,7 +14,8 @@ import kerndyno
 from kerndyno.spec.errors import Error
 from kerndyno.tuning.stand import Lost
 
-_CHECK_S = 1.0
+_CLOSING_S = 8.0
+_GONE = "The Dask worker is gone."
 
 
 def _opener() -> Callable[[], object]:
@@ -42,6 +43,7 @@ class Link:
     def __init__(self, client: Any, address: str) -> None:
         self._client, self.address, self.name = client, address, address
         self._exchanges, self._cut, self._closing = 0, False, threading.Lock()
+        self._awaited: set[Any] = set()
         self._relay = self._submit(_opener())
 
     def require_kerndyno(self) -> None:
@@ -69,14 +71,20 @@ class Link:
                 yield reply
 
     def cut(self) -> None:
-        """From any thread. Whoever waits on the link soon gets Lost."""
+        """From any thread: whoever waits on the link gets Lost. Dask would wait for ever for a worker that is gone."""
         self._cut = True
+        for future in list(self._awaited):
+            with contextlib.suppress(Exception):  # the scheduler is gone, and its tasks with it
+                future.cancel()
 
     def close(self) -> None:
         """From any thread. It waits a little for the agent to end, which that does in any case."""
         if self._closing.acquire(blocking=False):
+            limit = threading.Timer(_CLOSING_S, self.cut)
+            limit.start()
             with contextlib.suppress(Lost):
-                self._result(methodcaller("close"), patience=5)
+                self._result(methodcaller("close"))
+            limit.cancel()
             self.cut()
             self._relay.release()
 
@@ -86,21 +94,19 @@ class Link:
         except (Exception, CancelledError) as error:
             raise Lost(f"Dask says: {error!r}") from None
 
-    def _result(self, task: Callable[[Any], Any], patience: int = sys.maxsize) -> Any:
-        """Dask would keep a task for ever for a worker that is gone, so that is looked for meanwhile."""
+    def _result(self, task: Callable[[Any], Any]) -> Any:
+        """With no timeout: one that struck while Dask fetched several results would spoil the others' too."""
         if self._cut:
-            raise Lost("Its agent is gone.")
-        future = self._submit(task, self._relay)
+            raise Lost(_GONE)
+        self._awaited.add(future := self._submit(task, self._relay))
         try:
-            for _ in range(patience):
-                with contextlib.suppress(TimeoutError):
-                    return future.result(_CHECK_S)
-                if self._cut or self.address not in self._client.nthreads():
-                    break
-            cause = "The Dask worker is gone."
+            if not self._cut:
+                return future.result()
+            cause = _GONE
         except (Exception, CancelledError) as error:
-            cause = f"Dask says: {error!r}"
+            cause = _GONE if self._cut else f"Dask says: {error!r}"
         finally:
+            self._awaited.discard(future)
             future.release()
         self.cut()
         raise Lost(cause)

@@ -25,7 +25,7 @@ from kerndyno.tuning.station import Settings, Staffing
 
 PATIENCE_S = 60.0  # with no worker at all
 _STRAGGLERS_S = 20.0  # at the start, for workers that are slow to answer; they can still join later
-_ROLL_CALL_S, _POLL_S = 1.0, 0.1
+_ROLL_CALL_S, _POLL_S = 0.5, 0.1
 _MOST_RESTARTS = 5  # of an agent, with no trial finished in between
 _MOST_THREADS = 256
 
@@ -33,7 +33,7 @@ Hired = list[tuple[Link, Offer]]
 
 
 class Roster:
-    """Agents start in threads; all else happens in the caller's."""
+    """Threads start the agents and call the roll; all else happens in the caller's."""
 
     def __init__(
         self, client: Any, problems: Sequence[Problem], device: lineup.DeviceNames, settings: Settings
@@ -44,7 +44,7 @@ class Roster:
         self._modules = pack_modules()
         self._threads = ThreadPoolExecutor(_MOST_THREADS, "kerndyno-hire")
         self._links: list[Link] = []
-        self._closed, self._guard = False, threading.Lock()
+        self._closed, self._guard = threading.Event(), threading.Lock()
         self._hiring: dict[Future[Hired], str] = {}
         self._asked: set[str] = set()
         self._ready: Hired = []
@@ -52,7 +52,9 @@ class Roster:
         self._restarts = Counter[tuple[str, str]]()
         self._refusals: dict[str, str] = {}
         self._losses: list[str] = []
-        self._called_at = -_ROLL_CALL_S
+        self._present = self._addresses()
+        self._failure: Error | None = None
+        self._threads.submit(self._watch)
 
     def staff(self) -> Staffing:
         """From the workers that are there now. With the same workers, each crew has the same lead every time."""
@@ -109,7 +111,7 @@ class Roster:
 
     def close(self) -> None:
         with self._guard:
-            self._closed = True
+            self._closed.set()
         wait([self._threads.submit(link.close) for link in self._links])
         self._threads.shutdown()
 
@@ -132,10 +134,11 @@ class Roster:
             time.sleep(_POLL_S)
 
     def _collect(self) -> None:
-        if time.monotonic() > self._called_at + _ROLL_CALL_S:
-            present = self._addresses()
-            self._hiring |= {self._threads.submit(self._hire, new): new for new in present - self._asked}
-            self._asked, self._called_at = present, time.monotonic()
+        if self._failure:
+            raise self._failure
+        present = self._present
+        self._hiring |= {self._threads.submit(self._hire, new): new for new in present - self._asked}
+        self._asked = present
         for future in [future for future in self._hiring if future.done()]:
             address = self._hiring.pop(future)
             try:
@@ -145,6 +148,17 @@ class Roster:
             except Lost as lost:
                 if address in self._addresses():
                     self._refusals[address] = f"On the worker {address}: {lost}"
+
+    def _watch(self) -> None:
+        while not self._closed.wait(_ROLL_CALL_S) and not self._failure:
+            links = list(self._links)
+            try:
+                self._present = self._addresses()
+            except Error as error:
+                self._failure, self._present = error, set()
+            for link in links:
+                if link.address not in self._present:
+                    link.cut()
 
     def _addresses(self) -> set[str]:
         try:
@@ -171,7 +185,7 @@ class Roster:
 
     def _link(self, address: str) -> Link:
         with self._guard:
-            if self._closed:
+            if self._closed.is_set():
                 raise Lost("The run has ended.")
             self._links.append(Link(self._client, address))
             return self._links[-1]
