@@ -1,6 +1,7 @@
 """kd.dispatcher."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from kit import QUICK, kernel
 
 import kerndyno as kd
 from kerndyno.dispatching import binding
+from kerndyno.results.tables.table import contents_of
 
 SOURCE = """
 KERNEL count(float* sums, int rows) { FOR(i, rows) sums[i] += 1; }
@@ -60,6 +62,16 @@ def test_it_reads_the_axes_from_the_arrays_and_compiles_once_for_each_type(on_cp
         scale(x, y, factor=turn / 2) if turn % 4 else scale(x, y, *x.shape, np.float32(turn / 2))
         np.testing.assert_allclose(y, turn / 2 * x, rtol=1e-6)
     assert len(compiled) == 2
+
+
+def test_it_takes_the_part_of_a_cluster_s_table_that_has_its_own_model(on_cpu):
+    contents = contents_of(on_cpu[1])
+    (own,) = contents.sections
+    only_doubles = replace(own, device_model="Another CPU", groups=own.groups[1:])
+    table = kd.Table(replace(contents, sections=(only_doubles, replace(own, device="cpu@node7"))))
+    x, y = np.ones((4, 6), "f4"), np.zeros((4, 6), "f4")
+    kd.dispatcher(on_cpu[0], table)(x, y, factor=2)
+    assert (y == 2).all()
 
 
 def test_threads_do_not_mix_their_arguments(on_cpu):

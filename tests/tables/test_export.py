@@ -96,6 +96,19 @@ def test_forms_agree_at_and_around_every_boundary(form, build, scan_section, tmp
 
 
 @pytest.mark.parametrize("form", FORMS)
+def test_devices_of_a_cluster_answer_to_each_of_their_names(form, build, tmp_path):
+    models = {"cpu@node7": "A", "cpu@tcp://10.0.0.1:80": "B", "cuda:0@node7": "C", "cuda:0@gpu-2.x": "D"}
+    sections = [
+        build.section({model: build.rules()}, [({}, build.leaf((model, {})))], device=device, model=model)
+        for device, model in models.items()
+    ]
+    expected = models | {model: model for model in "ABCD"} | {"cpu": "A", "cuda": "C", "cuda:0": "C"}
+    expected |= dict.fromkeys(["cpu@tcp", "cuda:1", "cpu@node8"])
+    found = answers(form, build.table(*sections), tmp_path, [{"n": 1, "device": name} for name in expected], [])
+    assert [answer and answer[0] for answer in found] == list(expected.values())
+
+
+@pytest.mark.parametrize("form", FORMS)
 def test_forms_agree_on_a_random_tree(form, build, tmp_path):
     rng = random.Random(1)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import kerndyno as kd
+from kerndyno.results.tables.model import closest
 from kerndyno.results.tables.table import Table
 
 
@@ -80,6 +81,13 @@ def test_several_problems_and_devices_must_be_told_apart(build, scan_section):
     kernels = [table.lookup(n=1, dtype="float32", problem="scan", device=d).kernel for d in ("cpu", "cuda", "Model X")]
     assert kernels == ["scan.c", "small.cu", "small.cu"]
     assert table.lookup(n=1, dtype="float32", problem="sort").kernel == "scan.c"
+
+
+def test_the_closest_section_has_the_model_then_the_back_end_then_the_id(scan_section):
+    held = [("opencl:0@a", "X"), ("cuda:0", "Y"), ("cuda:1@a", "X"), ("cuda:2@b", "X"), ("cuda:3@b", "Z")]
+    sections = [replace(scan_section, device=device, device_model=model) for device, model in held]
+    asked = [("cuda:0", "X"), ("cuda:2", "X"), ("opencl:0@c", "X"), ("cuda:3", "new")]
+    assert [closest(sections, *one).device for one in asked] == ["cuda:1@a", "cuda:2@b", "opencl:0@a", "cuda:3@b"]
 
 
 def test_json_survives_a_round_trip(table, tmp_path):

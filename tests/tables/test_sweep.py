@@ -143,7 +143,7 @@ def test_lookups_obey_random_rules(model_tuner):
 @pytest.mark.parametrize("status", ["wrong", "crashed", "timeout", "invalid"])
 def test_a_choice_that_fails_at_odd_sizes_does_not_ship(model_tuner, status):
     kernels = {"fast": {"params": {"P": range(6)}}, "safe": {}}
-    axes = {"n": [2**10, 2**14]}  # every gap is bisected for every config, so a wide sweep is slow to fit
+    axes = {"n": [2**10, 2**14]}
     table = make(
         model_tuner(kernels, axes, lambda kernel, n, P=0: 9 if kernel == "safe" else status if n % 2 else 1 + P)
     )

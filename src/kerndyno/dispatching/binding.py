@@ -15,6 +15,7 @@ from kerndyno.backends.protocol import Backend, Compiler, Dispatch, Region, Vari
 from kerndyno.dispatching.libraries import LIBRARIES, Library, library_of
 from kerndyno.dispatching.signature import Signature
 from kerndyno.measuring.rig import BufferPlan
+from kerndyno.results.tables.model import closest
 from kerndyno.results.tables.table import Table, contents_of
 from kerndyno.spec import dtypes
 from kerndyno.spec.arguments import BufferArgument, In, Scratch
@@ -102,14 +103,13 @@ class Binder:
         return arguments
 
     def _choose(self, arguments: _Arguments) -> tuple[Tunable, Config]:
-        """From the table's part for this model of device, or else for any device of this back end."""
+        """From the table's part for this model of device, or else for this id, or else for any of this back end."""
         info, title = arguments.scope["device"], self.problem.name
         sections = [section for section in contents_of(self._table).sections if section.problem == title]
-        fitting = [section for section in sections if section.device.partition(":")[0] == info.backend]
-        if not fitting:
+        fitting = [section for section in sections if section.backend == info.backend]
+        if not (section := closest(fitting, info.id, info.model)):
             known = ", ".join(section.device for section in sections)
             raise Error(f"These arrays are on {info.id}, and the table of {title} is for {known}. Make one there too.")
-        section = max(fitting, key=lambda section: section.device_model == info.model)
         choice = self._table.lookup(problem=title, device=section.device, **arguments.case)
         kernel = self._kernels.get(choice.kernel)
         if not kernel or kernel.params.keys() != choice.config.keys():

@@ -1,12 +1,13 @@
 """Where two neighbouring parts of a fit meet: which size to measure next, and where to put the bound."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import pairwise
 
 from kerndyno.results.tables.fitting import Cut, Fit, Losses, regions
 from kerndyno.results.tables.model import Point
-from kerndyno.results.tables.sizes import distance, log_size, partway, round_between, roundest
+from kerndyno.results.tables.sizes import NEAR, distance, log_size, moved, partway, round_between, roundest
 
 _NARROW, _NARROW_AT_A_STEP = 1.1, 1.01
 _LARGE_LEAD = 0.1
@@ -16,25 +17,34 @@ _BOUND_SLACK = 1.02
 @dataclass(frozen=True)
 class Crossover:
     """On `axis`, the lower part was measured up to `last` and the upper part from `first`. `points` are the closest
-    two across that gap, and `leads` say by how much the choice at each beats the other's choice there."""
+    two across that gap, and `leads` say by how much the choice at each beats the other's choice there. `lone` says
+    which of the two parts was measured at only one size of the axis."""
 
     axis: int
     last: int
     first: int
     points: tuple[Point, Point]
     leads: tuple[float, float]
+    lone: tuple[bool, bool]
 
     @property
     def _is_step(self) -> bool:
         """Whether the times change across the gap faster than a smooth curve does, as when a tile or a cache fills."""
         return sum(self.leads) > max(_LARGE_LEAD, 3 * (log_size(self.first) - log_size(self.last)))
 
-    def probe(self, steps: Point, tolerance: float) -> Point | None:
+    def probe(self, steps: Point, tolerance: float, known: Collection[Point]) -> Point | None:
         """The next point of the bisection, until the gap is narrow or the choice in it no longer matters."""
+        step = steps[self.axis]
+        if self.first - self.last <= step:
+            return None
+        if self._is_step and any(self.lone) and self.first <= self.last * NEAR:
+            # It may be a spike at that one size, which the very next size shows at once.
+            point, size = (self.points[1], self.first - step) if self.lone[1] else (self.points[0], self.last + step)
+            return moved(point, self.axis, size, known)
         width: float = 2 if max(self.leads) <= tolerance else _NARROW
         if self._is_step and min(self.leads) > _LARGE_LEAD:
             width = _NARROW_AT_A_STEP
-        if self.first - self.last <= steps[self.axis] or self.first <= self.last * width:
+        if self.first <= self.last * width:
             return None
         low, high = (log_size(point[self.axis]) for point in self.points)
         share = (log_size(partway(self.last, self.first, 0.5)) - low) / (high - low)
@@ -78,5 +88,6 @@ def _between(losses: Losses, axis: int, lower: Fit, upper: Fit) -> Crossover:
     gaps = {(low, high): apart(low, high) for low in below for high in above}
     least = min(gaps.values())
     low, high = max((pair for pair, gap in gaps.items() if gap == least), key=lambda pair: sum(leads(*pair)))
-    last, first = max(points[row][axis] for row in below), min(points[row][axis] for row in above)
-    return Crossover(axis, last, first, (points[low], points[high]), leads(low, high))
+    before, after = ({points[row][axis] for row in rows} for rows in (below, above))
+    lone = len(before) == 1, len(after) == 1
+    return Crossover(axis, max(before), min(after), (points[low], points[high]), leads(low, high), lone)

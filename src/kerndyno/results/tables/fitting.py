@@ -1,17 +1,18 @@
 """Fitting the fewest ranges to measured losses: exactly for one size axis, as a pruned tree for several."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kerndyno.results.tables.model import Point
+from kerndyno.results.tables.sizes import NEAR
 
 FAILED = 1e6
 """The loss of a candidate that does not work at a size. No saving elsewhere can outweigh it."""
 
 _DEEPEST = 6
+_LARGE = 3.0
 Rows = tuple[int, ...]
 
 
@@ -104,20 +105,37 @@ def _fit_line(losses: Losses, rows: Rows) -> Fit:
 
 
 def _fit_tree(losses: Losses, whole: Region, depth: int) -> Fit:
-    if depth == 0 or whole.excess <= losses.range_cost:
+    if whole.excess <= losses.range_cost:
         return whole
+    sizes = [sorted(set(along)) for along in zip(*(losses.points[row] for row in whole.rows), strict=True)]
+    # A thin slab holds a spike and its neighbours. Parting those takes no depth, or the spike would decide for them.
+    depths = [depth if along[-1] <= along[0] * NEAR else depth - 1 for along in sizes]
     halvings = [
         (axis, [_region(losses, rows) for rows in _halves(losses, whole.rows, axis, size)])
-        for axis in range(len(losses.points[0]))
-        for _, size in pairwise(sorted({losses.points[row][axis] for row in whole.rows}))
+        for axis, along in enumerate(sizes)
+        if depths[axis] >= 0
+        for size in along[1:]
     ]
     if not halvings:
         return whole
     # A cut that saves nothing by itself may open the way to ones that do, so the tree is grown before it is judged.
     axis, halves = min(halvings, key=lambda halving: _price(losses, halving[1]))
-    grown = [_fit_tree(losses, half, depth - 1) for half in halves]
+    if _price(losses, halves)[0] >= _price(losses, [whole])[0]:
+        axis, halves = max(halvings, key=lambda halving: _contrast(losses, whole, halving[1]))
+    grown = [_fit_tree(losses, half, depths[axis]) for half in halves]
     cut = Cut(axis, tuple(p for g in grown for p in (g.parts if isinstance(g, Cut) and g.axis == axis else [g])))
     return cut if _price(losses, regions(cut))[0] < _price(losses, [whole])[0] else whole
+
+
+def _contrast(losses: Losses, whole: Region, halves: list[Region]) -> float:
+    """How well a cut gathers the rows that the whole serves badly, as the variance that it explains."""
+    weights = [losses.weights[list(half.rows)] for half in halves]
+    means = [
+        np.average([min(losses.of_chain(whole.chain, row), _LARGE) for row in half.rows], weights=weight)
+        for half, weight in zip(halves, weights, strict=True)
+    ]
+    first, second = (weight.sum() for weight in weights)
+    return float((means[0] - means[1]) ** 2 * first * second / (first + second))
 
 
 def _halves(losses: Losses, rows: Rows, axis: int, size: int) -> tuple[Rows, Rows]:

@@ -102,6 +102,15 @@ class Section:
     given: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # axis values that replaced the problem's own
 
     @property
+    def device_id(self) -> str:
+        """`device` without the worker that tells two models on a cluster apart: `cuda:0` for `cuda:0@node7`."""
+        return self.device.partition("@")[0]
+
+    @property
+    def backend(self) -> str:
+        return self.device_id.partition(":")[0]
+
+    @property
     def categorical(self) -> tuple[str, ...]:
         return tuple(name for name in self.axes if name not in self.sizes)
 
@@ -140,9 +149,25 @@ def by_problem(sections: Iterable[Section]) -> dict[str, list[Section]]:
 
 
 def by_device(sections: list[Section]) -> dict[str, Section]:
-    """One problem's sections under each name of their device: `cuda:0`, its model, and `cuda`."""
+    """One problem's sections under each name of their device: `cuda:0@node7`, its model, `cuda:0` and `cuda`."""
     named = {section.device: section for section in sections}
     for section in sections:
         named.setdefault(section.device_model, section)
-        named.setdefault(section.device.partition(":")[0], section)
+        named.setdefault(section.device_id, section)
+        named.setdefault(section.backend, section)
     return named
+
+
+def closest(sections: Iterable[Section], device: str, model: str) -> Section | None:
+    """The section that is most like a device. Its model counts first: an id says only where a device was plugged in."""
+    own = device.partition("@")[0]
+
+    def likeness(one: Section) -> tuple[bool, ...]:
+        return (
+            one.device_model == model,
+            one.backend == own.partition(":")[0],
+            one.device_id == own,
+            one.device == device,
+        )
+
+    return max(sections, key=likeness, default=None)

@@ -1,8 +1,12 @@
 """Sizes between other sizes. Distances are ratios, and `step` is the axis's `multiple_of`."""
 
 import math
+from collections.abc import Collection
 
 from kerndyno.results.tables.model import Point
+
+NEAR = 1.25
+"""A choice that wins at one size, and not at another within this ratio of it, may have met a spike."""
 
 
 def log_size(size: float) -> float:
@@ -35,6 +39,11 @@ def round_between(first: Point, second: Point, share: float, steps: Point) -> Po
         return roundest(partway(a, b, share), slack, min(a, b) + inset, max(a, b) - inset, step)
 
     return tuple(map(on_axis, first, second, steps))
+
+
+def moved(point: Point, axis: int, size: int, known: Collection[Point]) -> Point:
+    """With another size on one axis, and on those that equal it in all known points, as where M == N."""
+    return tuple(size if all(p[other] == p[axis] for p in known) else own for other, own in enumerate(point))
 
 
 def odd_multiple(near: float, unit: int, low: int, high: int) -> int | None:

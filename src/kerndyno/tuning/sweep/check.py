@@ -15,8 +15,8 @@ from kerndyno.results.tables.model import (
     Point,
     Score,
     Section,
-    by_device,
     by_problem,
+    closest,
     leaves,
 )
 from kerndyno.results.tables.summary import describe_losses
@@ -29,6 +29,7 @@ from kerndyno.tuning.sweep.make import chosen_settings, require_tolerance
 from kerndyno.tuning.sweep.outline import listed_points, outline
 from kerndyno.tuning.sweep.pool import nominate
 from kerndyno.tuning.sweep.survey import Survey, Visits, describe_failure, in_lockstep
+from kerndyno.tuning.sweep.weakness import weakness
 from kerndyno.tuning.targets import Targets, load_problems
 from kerndyno.tuning.tuner import Tuner
 
@@ -83,7 +84,7 @@ def check_table(
     nothing = Error(f"The table holds {held}, and none of that was found. Check the target and the device.")
     if not problems:
         raise nothing
-    devices = device or list(dict.fromkeys(section.device.partition("@")[0] for section in contents.sections))
+    devices = device or list(dict.fromkeys(section.device_id for section in contents.sections))
     with open_tuners(problems, devices, **settings) as tuners:
         pairs = [(tuner, own) for tuner in tuners if (own := _section_for(tuner, contents.sections, bool(device)))]
         if not pairs:
@@ -128,10 +129,9 @@ def _as_it_was_given(problem: Problem, section: Section) -> Problem:
 
 def _section_for(tuner: Tuner, sections: Sequence[Section], any_device: bool) -> Section | None:
     own = by_problem(sections).get(tuner.problem.name, [])
-    named = by_device(own)
     only = own[0] if any_device and len(own) == 1 else None
-    exact = next((s for s in own if (s.device, s.device_model) == (tuner.device.id, tuner.device.model)), None)
-    return exact or named.get(tuner.device.model) or named.get(tuner.device.id) or only
+    name, model = tuner.device.id, tuner.device.model
+    return closest([s for s in own if s.device_model == model or name in (s.device, s.device_id)], name, model) or only
 
 
 def _shipped(group: Group) -> list[Candidate]:
@@ -179,6 +179,7 @@ def _check_group(survey: Survey, group: Group, listed: list[Point], tolerance: f
     reasons += [reason for _, reason in findings if reason]
     scores = [score for score, _ in findings if score]
     notes = [f"{survey.label()}: {describe_losses(scores, 'measured')}."] if scores else []
+    notes += [] if reasons else weakness(survey, group, scores, tolerance)
     return TableCheck(tuple(dict.fromkeys(reasons)), tuple(notes))
 
 

@@ -11,6 +11,7 @@ from kerndyno.tuning.sweep.points import by_volume, dense_points, inner_points, 
 from kerndyno.tuning.sweep.pool import nominate
 from kerndyno.tuning.sweep.ranges import Ranges
 from kerndyno.tuning.sweep.survey import Race, Survey, Visits, describe_failure, usable_time
+from kerndyno.tuning.sweep.weakness import weakness
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Outcome:
 
 
 def sweep_group(survey: Survey, listed: list[Point], tolerance: float, seed: int) -> Visits[Outcome]:
+    survey.listed = listed
     swept = swept_points(listed, survey.steps)
     swept = by_volume([*swept, *_other_line_ups(survey, swept, seed)])
     yield from survey.search(swept)
@@ -32,7 +34,9 @@ def sweep_group(survey: Survey, listed: list[Point], tolerance: float, seed: int
     while not settled and (pool := nominate(survey)):
         group, settled = yield from _attempt(survey, pool, swept, tolerance, seed)
     served = {score.point for score in group.swept} if group else set()
-    return Outcome(group, _notes(survey, group), [_failure(survey, point) for point in listed if point not in served])
+    weak = weakness(survey, group, (*group.swept, *group.unseen), tolerance) if group else []
+    notes = [*weak, *_notes(survey, group)]
+    return Outcome(group, notes, [_failure(survey, point) for point in listed if point not in served])
 
 
 def _other_line_ups(survey: Survey, swept: list[Point], seed: int) -> list[Point]:
@@ -56,12 +60,17 @@ def _attempt(
     yield from survey.race((point, pool) for point in survey.searches if point not in swept)
     if spoilt(pool):
         return None, False
-    fitted = [*swept, *inner_points(swept, survey.steps, seed)]
+    fitted = [*swept, *inner_points(swept, survey.steps, seed), *survey.beside_spikes]
     ranges = Ranges(survey, pool, (yield from survey.race((point, pool) for point in fitted)), tolerance)
     if ranges.points and not spoilt(pool):
         yield from ranges.refine()
     if spoilt(pool) or not ranges.points:
         return None, not spoilt(pool)
+    if hidden := _unsearched_ends(survey, ranges.beside_spikes()):
+        # The search at a spike may have passed over the best config for the sizes around it.
+        survey.beside_spikes += hidden
+        yield from survey.search(hidden)
+        return None, False
     tree = ranges.tree()
     working = [point for point in ranges.points if point in swept]
     points = unseen_points(working, ranges.points, survey.steps, lambda point: _outcome(survey, tree, point), seed)
@@ -79,6 +88,15 @@ def _attempt(
         yield from survey.search(unsearched[:1])
         return None, False
     return _score(survey, tree, ranges, working, tests), True
+
+
+def _unsearched_ends(survey: Survey, points: list[Point]) -> list[Point]:
+    """One point for each end of an axis, which is told by having a size that was never searched on that axis."""
+    kept: list[Point] = []
+    for point in points:
+        if any(all(size != other[axis] for other in (*survey.searches, *kept)) for axis, size in enumerate(point)):
+            kept.append(point)
+    return kept
 
 
 def _catches(race: Race, shipped: list[Candidate], survey: Survey) -> bool:

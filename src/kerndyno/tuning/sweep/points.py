@@ -11,7 +11,7 @@ from kerndyno.results.tables.sizes import distance, odd_multiple, partway, round
 _WIDEST_GAP = math.log(8.001)
 _INNER_PER_AXIS = 16
 _UNSEEN_PER_AXIS = 6
-_ALIGNMENTS = [2**shift for shift in range(17)]
+ALIGNMENTS = [2**shift for shift in range(17)]
 
 
 def by_volume(points: Collection[Point]) -> list[Point]:
@@ -61,7 +61,7 @@ def _odd_between(low: Point, high: Point, steps: Point) -> Point:
 
 def nearby(point: Point, steps: Point) -> list[Point]:
     """Points that differ from a round one mostly in what divides them."""
-    return [tuple(size + step * shift for size, step in zip(point, steps, strict=True)) for shift in _ALIGNMENTS[:7]]
+    return [tuple(size + step * shift for size, step in zip(point, steps, strict=True)) for shift in ALIGNMENTS[:7]]
 
 
 def unseen_points(
@@ -87,11 +87,11 @@ def unseen_points(
     count = _UNSEEN_PER_AXIS * min(_varying_axes(swept), 2)
     points: set[Point] = set()
     for place in _spread(by_volume(swept), count, rng):
-        rounder = (point for alignment in _ALIGNMENTS for point in unseen([place], alignment))
+        rounder = (point for alignment in ALIGNMENTS for point in unseen([place], alignment))
         points.update(islice(filter(outcome, rounder), 1))
     covered = {outcome(point) for point in points}
     places = _spread(by_volume(fitted), 3 * len(fitted), rng) + [list(map(float, point)) for point in fitted]
-    for alignment in _ALIGNMENTS:
+    for alignment in ALIGNMENTS:
         for point in unseen(places, alignment):
             if (found := outcome(point)) not in covered:
                 covered.add(found)

@@ -13,9 +13,11 @@ from kerndyno.results.tables.model import Candidate, Leaf, Node, Point, Split
 from kerndyno.results.tables.sizes import distance
 from kerndyno.tuning.sweep.points import by_volume, nearby
 from kerndyno.tuning.sweep.survey import Race, Survey, Visits
+from kerndyno.tuning.sweep.witnesses import Witnesses
 
 _ROUNDS = 14
 _CONTENDING = math.log(1.25)
+_SPIKE = math.log(1.05)
 _LEAF_COST = 0.05  # a tree can fence off any one point, which helps no other size
 
 
@@ -35,6 +37,7 @@ class Ranges:
         self._planned = set(races)
         self.readings = {point: Reading(race.losses(), race.noise) for point, race in races.items()}
         self._confirmed: set[Point] = set()
+        self._witnesses = Witnesses(survey, pool)
 
     @property
     def points(self) -> list[Point]:
@@ -52,16 +55,30 @@ class Ranges:
             entries = {point: self._contenders([point], chosen)[::-1] for point in by_volume(doubtful)}
             estimates: dict[Point, Sequence[Point]] = {}
             for crossover in all_crossovers(losses, fitted):
-                probe = crossover.probe(self.survey.steps, self.tolerance)
+                probe = crossover.probe(self.survey.steps, self.tolerance, self.survey.listed)
                 if probe is not None and probe not in self.readings:
                     entries[probe] = self._contenders(crossover.points, chosen)
                     estimates[probe] = crossover.points
+            for witness in self._witnesses.wanted(losses, fitted):
+                if witness.point not in self.readings:
+                    entries[witness.point] = self.pool
+                    self._witnesses.called[witness.point] = witness
             races = yield from self.survey.race(entries.items())
+            self._ban_failed_witnesses(races)
             if not races or any(candidate in self.survey.banned for candidate in self.pool):
                 return
             self._confirmed |= doubtful
             for point, race in races.items():
                 self._record(point, race, estimates.get(point, ()))
+
+    def beside_spikes(self) -> list[Point]:
+        """A point just inside each end whose choice lost clearly just past it."""
+        return [
+            witness.mirror
+            for point, witness in self._witnesses.called.items()
+            if witness.mirror
+            and _SPIKE + self.readings[point].noise < self.readings[point].losses.get(witness.choice, 0.0) < FAILED
+        ]
 
     def tree(self) -> Node:
         losses = self._losses()
@@ -70,6 +87,13 @@ class Ranges:
         known = [*losses.points, *self.survey.searches, *outside]
         samples = [near for point in known for near in (point, *nearby(point, self.survey.steps))]
         return self._node(losses, fit(losses), samples)
+
+    def _ban_failed_witnesses(self, races: dict[Point, Race]) -> None:
+        """A choice that fails between two sizes at which it works has no limit that a range could keep to."""
+        for point, race in races.items():
+            witness = self._witnesses.called.get(point)
+            if witness and witness.enclosed and race.losses()[witness.choice] == FAILED:
+                self.survey.banned.setdefault(witness.choice, race.trials[witness.choice])
 
     def _contenders(self, neighbours: Sequence[Point], chosen: set[Candidate]) -> list[Candidate]:
         """The pool without the candidates that are far behind at every one of these points."""
@@ -83,7 +107,8 @@ class Ranges:
             again = {c: max(a, b) if FAILED in (a := old.losses[c], b) else min(a, b) for c, b in losses.items()}
             self.readings[point] = Reading(old.losses | again, max(old.noise, race.noise))
             return
-        for candidate in self.pool:
+        refused = not race.trials and self.survey.is_outside(point)
+        for candidate in () if refused else self.pool:
             if candidate not in losses and self.survey.allows(candidate, point):
                 losses[candidate] = max(self.readings[neighbour].losses[candidate] for neighbour in neighbours)
         self.readings[point] = Reading(losses, race.noise)
@@ -103,7 +128,7 @@ class Ranges:
 
     def _weight(self, point: Point) -> float:
         """Probes crowd round a crossover. Each counts for the stretch it stands for, so that they make no ranges."""
-        if point in self._planned:
+        if point in self._planned or point in self._witnesses.called:
             return 1.0
         return min(1.0, *(distance(point, other) / math.log(2) for other in self.readings if other != point))
 

@@ -52,9 +52,19 @@ class Survey:
     def __init__(self, tuner: Tuner, section: Section, categories: Case) -> None:
         self.tuner, self.section, self.categories = tuner, section, categories
         self.steps: Point = tuple(section.sizes.values())
+        self.listed: Sequence[Point] = ()
+        self.beside_spikes: list[Point] = []
         self.searches: dict[Point, list[Trial]] = {}
         self.banned: dict[Candidate, Trial] = {}
         self._races: dict[tuple[Point, tuple[Candidate, ...]], Race] = {}
+
+    @property
+    def limits(self) -> list[tuple[int, int]]:
+        """The least and the greatest listed size of each axis."""
+        return [(min(sizes), max(sizes)) for sizes in zip(*self.listed, strict=True)]
+
+    def is_outside(self, point: Point) -> bool:
+        return any(not low <= size <= high for size, (low, high) in zip(point, self.limits, strict=False))
 
     def case(self, point: Point) -> Case:
         return self.section.case(self.categories, point)
@@ -103,7 +113,14 @@ class Survey:
 
     def race_now(self, point: Point, candidates: Sequence[Candidate]) -> Race:
         choices = [(candidate.kernel, candidate.config) for candidate in candidates]
-        trials = self._measure(point, lambda case: self.tuner.race(case, choices))
+        if not self.is_outside(point):
+            trials = self._measure(point, lambda case: self.tuner.race(case, choices))
+        else:
+            # The user never said that this size is legal, so what fails here neither ends the sweep nor is banned.
+            try:
+                trials = self.tuner.race(self.case(point), choices)
+            except Error:
+                return Race({})
         return Race(dict(zip(candidates, trials, strict=True)))
 
     def kernels_at(self, point: Point) -> frozenset[str]:
