@@ -112,7 +112,7 @@ def test_buffers_must_fit_their_parameters(language, parameter, dtype, fits, tmp
     if fits:
         assert build(language, text, tmp_path, slots=slots).code
     else:
-        with pytest.raises(ArgumentMismatch, match=rf"x \({dtype} buffer\)"):
+        with pytest.raises(ArgumentMismatch, match=rf"'x' \({dtype} buffer\)"):
             build(language, text, tmp_path, slots=slots)
 
 

@@ -27,7 +27,7 @@ def test_a_block_past_the_limit_of_this_kernel_is_never_launched(device, monkeyp
     limited = lambda k, what, on: 832 if what == cl.kernel_work_group_info.WORK_GROUP_SIZE else asked(k, what, on)  # noqa: E731
     monkeypatch.setattr(cl.Kernel, "get_work_group_info", limited)
     out = dev.zeros(1)
-    with pytest.raises(kd.Error, match="1024 threads per block are past this kernel's limit of 832"):
+    with pytest.raises(kd.Error, match="has 1024 threads, past this kernel's limit of 832"):
         dev.launch(dev.compile("kernel void k(global float* y) { *y = 1; }", "k"), [out], kd.Launch(1, 1024))
     assert out.read()[0] == 0
 

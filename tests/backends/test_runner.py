@@ -65,10 +65,10 @@ def test_a_launch_runs_exactly_once_and_says_what_it_did(device):
     [
         ("float* x", "too many arguments|takes 1 arguments"),
         ("float* x, int n, int m", "too few arguments|takes 3 arguments"),
-        ("int n, float* x", "integer from pointer|pointer to integer|parameter 1 is a value"),
+        ("int n, float* x", "parameter 1 cannot take .*buffer|parameter 1 is a value"),
         ("const double* x, int n", "parameter 1 is a pointer to float64"),
         ("int* __restrict__ x, int n", "parameter 1 is a pointer to int32"),
-        ("float* x, short n", "may change value|precision|parameter 2 is a value of type int16"),
+        ("float* x, short n", "parameter 2 cannot take .*int32|parameter 2 is a value of type int16"),
         ("float* x, float n", "may change value|precision|parameter 2 is a value of type float32"),
     ],
 )

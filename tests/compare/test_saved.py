@@ -31,6 +31,10 @@ def shown(comparison):
     return console.file.getvalue()
 
 
+def test_a_failure_reads_as_a_sentence():
+    assert "new side, k n=4K crashed:" in shown(compare([trial()], [trial(status="crashed", message="SIGSEGV")]))
+
+
 CHANGES = {
     "same": (trial(), trial(time_s=1.01e-3)),
     "slower": (trial(), trial(time_s=1.1e-3)),

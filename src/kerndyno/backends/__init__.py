@@ -61,6 +61,11 @@ def find(name: str | None) -> DeviceInfo:
         reasons = "\n".join(f"{backend}: {why}" for backend, why in survey()[1].items())
         raise Error(f"There is no real device to run on.\n{reasons}")
     backend, colon, index = str(name).strip().lower().partition(":")
+    if backend == "gpu":
+        apis = ", ".join(other for other in NAMES if other != "cpu")
+        raise Error(
+            f"There is no device called {name!r}. Name a GPU by its API: {apis}. `kerndyno devices` lists them."
+        )
     if backend not in NAMES:
         raise Error(f"There is no device called {name!r}. {suggest(backend, NAMES)}")
     try:

@@ -13,15 +13,19 @@ def per_axis(part: str, limits: Sequence[int]) -> dict[str, int]:
 
 
 def require_within_limits(launch: Launch, shared_bytes: int, info: DeviceInfo) -> None:
-    amounts = {"max_threads_per_block": math.prod(launch.block), "max_shared_bytes": shared_bytes}
+    threads = math.prod(launch.block)
+    amounts = {
+        "max_threads_per_block": (threads, f"The block {launch.block} has {threads} threads, which"),
+        "max_shared_bytes": (shared_bytes, f"A block takes {shared_bytes} bytes of shared memory, which"),
+    }
     for part, extent in (("block", launch.block), ("grid", launch.grid)):
         if 0 in extent:
             raise InvalidLaunch(f"The {part} {extent} is empty. kd.Launch.cover rounds up.")
-        amounts |= per_axis(part, extent)
-    for limit, amount in amounts.items():
+        amounts |= {limit: (side, f"In the {part} {extent}, {side}") for limit, side in per_axis(part, extent).items()}
+    for limit, (amount, subject) in amounts.items():
         if amount > info.limits.get(limit, amount):
             advice = " Launch.folded spreads a long grid over two dimensions." if limit == "max_grid_x" else ""
-            raise InvalidLaunch(f"{amount} is past the limit {limit} = {info.limits[limit]}.{advice}")
+            raise InvalidLaunch(f"{subject} is past the limit {limit} = {info.limits[limit]}.{advice}")
     if launch.cluster and "cluster" not in info.features:
         raise InvalidLaunch(f"{info.id} has no thread block clusters.")
     if launch.cooperative and "cooperative" not in info.features:
@@ -31,7 +35,9 @@ def require_within_limits(launch: Launch, shared_bytes: int, info: DeviceInfo) -
 def require_threads_within(launch: Launch, most: int, cause: str) -> None:
     """`most` is the limit of one compiled kernel, which may be below the device's."""
     if (threads := math.prod(launch.block)) > most:
-        raise InvalidLaunch(f"{threads} threads per block are past this kernel's limit of {most}, set by {cause}.")
+        raise InvalidLaunch(
+            f"The block {launch.block} has {threads} threads, past this kernel's limit of {most}, set by {cause}."
+        )
 
 
 def require_resident_together(launches: Sequence[Launch], resources: Sequence[dict[str, float]]) -> None:

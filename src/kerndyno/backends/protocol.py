@@ -53,10 +53,11 @@ class Slot:
 
 @dataclass(frozen=True)
 class Call:
-    """An entry and its arguments; `slots` is None while those are not known."""
+    """An entry and its arguments; `slots` is None while those are not known. `file` is only for messages."""
 
     entry: str
     slots: tuple[Slot, ...] | None = None
+    file: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)

@@ -46,19 +46,22 @@ def require_argument_fit(call: Call, position: int, parameter: Parameter) -> Non
     slot = (call.slots or ())[position]
     fits = _pointer_fits if parameter.is_pointer else _value_fits
     if slot.is_buffer != parameter.is_pointer or not fits(slot.dtype, parameter):
-        raise mismatch(call, f"its parameter {position + 1} is {parameter}, and was given {_describe(slot)}")
+        raise mismatch(call, f"its parameter {position + 1} is {parameter}, and was given {describe(slot)}")
 
 
 def mismatch(call: Call, cause: str) -> ArgumentMismatch:
-    given = ", ".join(_describe(slot) for slot in call.slots or ()) or "none"
+    given = ", ".join(describe(slot) for slot in call.slots or ()) or "none"
+    opening = "The" if call.file in ("", call.entry) else f"In {call.file}, the"
     return ArgumentMismatch(
-        f"The arguments do not fit {call.entry}: {cause}.\nThe arguments, in order: {given}.\n"
+        f"{opening} arguments do not fit {call.entry}: {cause}.\nThe arguments, in order: {given}.\n"
         "Change their order or types to match the kernel, or pick them by name with kd.Kernel(args=[...])."
     )
 
 
-def _describe(slot: Slot) -> str:
-    return f"{slot.name} ({slot.dtype.name} {'buffer' if slot.is_buffer else 'scalar'})"
+def describe(slot: Slot) -> str:
+    """Quoted, since a name such as `a` reads as a word. A slot with no name has a phrase for one."""
+    name = repr(slot.name) if slot.name.isidentifier() else slot.name
+    return f"{name} ({slot.dtype.name} {'buffer' if slot.is_buffer else 'scalar'})"
 
 
 def _value_fits(dtype: DType, parameter: Parameter) -> bool:

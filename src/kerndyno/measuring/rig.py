@@ -130,7 +130,7 @@ class Rig:
             if found.count and kind == "input":
                 index = found.first * comparison.dtype.itemsize // buffer.plan.dtype.itemsize
                 where = _subscript(buffer.plan, index * (2 if dtypes.is_packed(buffer.plan.dtype) else 1))
-                advice = "If it is meant to, make it kd.InOut."
+                advice = "If it is meant to, make it kd.InOut. If not, check that `args` are in the kernel's order."
                 return Fault(f"The kernel changed its input {buffer.plan.name}, first at {where}. {advice}", True)
             if found.count:
                 return self._describe_wrong(buffer, comparison, found)
@@ -175,8 +175,8 @@ def _describe_stray(buffer: RiggedBuffer, guard: Region, found: Mismatches) -> F
     side = "before the start" if guard is buffer.guards[0] else "past the end"
     offset = guard.offset + found.first - buffer.data.offset
     index = offset * 2 if dtypes.is_packed(plan.dtype) else offset // plan.dtype.itemsize
+    count = math.prod(plan.shape)
+    valid = f"its elements are 0 to {count - 1:,}" if count else "it has no elements"
     return Fault(
-        f"The kernel wrote {side} of {plan.name}, first at element {index:,} of {math.prod(plan.shape):,}. "
-        "Check its bounds.",
-        True,
+        f"The kernel wrote {side} of {plan.name}, first at element {index:,}; {valid}. Check its bounds.", True
     )

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from kerndyno.backends.macros import line_marker, require_entry
 from kerndyno.backends.protocol import Call, Slot
-from kerndyno.backends.signatures import Kind, Parameter, mismatch, require_argument_fit
+from kerndyno.backends.signatures import Kind, Parameter, describe, mismatch, require_argument_fit
 from kerndyno.spec.errors import CompileError
 
 _ENTRY, _ARGUMENTS = "<entry>", "<arguments {}>"
@@ -91,7 +91,7 @@ def _argument(call: Call, index: int, number: int, slot: Slot, language: str, sp
         return f"*({spellings[slot.dtype.name]}*){address}"
     if language == "cpp":
         return f"kerndyno_record<{slot.dtype.itemsize}>{{{address}}}"
-    raise mismatch(call, f"C cannot take {slot.name} by value. Pass it in a buffer: kd.In(np.array([value]))")
+    raise mismatch(call, f"C cannot take {describe(slot)} by value. Pass it in a buffer: kd.In(np.array([value]))")
 
 
 def explain_failure(log: str, calls: Sequence[Call]) -> Exception:
@@ -100,11 +100,15 @@ def explain_failure(log: str, calls: Sequence[Call]) -> Exception:
     errors = [line for line in log.splitlines() if re.search(r"\berror: ", line)]
     if not errors or not errors[0].startswith("<"):
         return CompileError(theirs)
-    cause = errors[0].partition("error: ")[2].replace("kerndyno_entry", "the kernel")
+    cause = re.sub("(function )?'?kerndyno_entry'?", "the kernel", errors[0].partition("error: ")[2])
     place = re.match(r"<arguments (\d+)>:(\d+)", errors[0]) or re.search(r"<arguments (\d+)>:(\d+)", log)
     if place and (errors[0].startswith("<arguments") or "static" in cause):
         call = calls[int(place[1])]
         cause = re.sub(r"'?(struct )?kerndyno_(\d+_\d+ \*|buffer<\w+>)'?", "a buffer", cause)
+        slots, line = call.slots or (), int(place[2])
+        # The glue gives each argument a line. A wrong count is no one argument's fault.
+        if line <= len(slots) and not re.search("too (many|few)|no matching", cause):
+            cause = f"its parameter {line} cannot take {describe(slots[line - 1])}: {cause}"
         return mismatch(call, re.sub(r" \[-\S+\]$", "", cause))
     entries = " or ".join(dict.fromkeys(call.entry for call in calls))
     return CompileError(f"error: there is no single function {entries} ({cause}). Set entry= to the one to run.")

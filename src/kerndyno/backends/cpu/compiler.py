@@ -176,14 +176,15 @@ class SystemCompiler:
     def compile(self, variant: Variant) -> Binary:
         code, log = self._build(variant)
         refuse_redefinition(log, variant)
+        named = [dataclasses.replace(call, file=variant.unit.name) for call in variant.calls]
         if code is None:
             self._refuse_missing_arithmetic(variant)
             # An unclosed brace shows only in the glue that follows, so the source gets to speak for itself.
             alone, own_log = self._build(dataclasses.replace(variant, calls=()))
             if alone is None:
                 raise CompileError(own_log.strip())
-            raise calls.explain_failure(log, variant.calls)
-        calls.require_pointer_fit(log, variant.calls)
+            raise calls.explain_failure(log, named)
+        calls.require_pointer_fit(log, named)
         return Binary(code, [{} for _ in variant.calls])
 
     def _build(self, variant: Variant) -> tuple[bytes | None, str]:

@@ -11,7 +11,7 @@ import numpy as np
 from kerndyno.backends.limits import require_within_limits
 from kerndyno.backends.protocol import Binary, Call, DeviceInfo, Dispatch, Region
 from kerndyno.backends.queued.device import PADDING_BYTES
-from kerndyno.backends.signatures import Parameter, mismatch, parameter_of, require_argument_fit
+from kerndyno.backends.signatures import Parameter, describe, mismatch, parameter_of, require_argument_fit
 from kerndyno.backends.wgpu.adapters import refused_as
 from kerndyno.backends.wgpu.compiler import TYPES
 from kerndyno.backends.wgpu.reflection import Layout, Reflection, Variable
@@ -116,7 +116,7 @@ class Shader:
                 raise mismatch(call, f"no argument goes to {variable.name}, at group {group} and binding {binding}")
         for binding, position in enumerate(buffers):
             if (0, binding) not in declared:
-                raise mismatch(call, f"it declares nothing at binding {binding}, for {slots[position].name}")
+                raise mismatch(call, f"it declares nothing at binding {binding}, for {describe(slots[position])}")
             if binding in bound:
                 if bound[binding].space == "uniform" and scalars and (0, len(buffers)) not in declared:
                     raise mismatch(call, f"its scalars are at binding {binding}, behind only {binding} buffers")

@@ -17,6 +17,7 @@ _MOST_FAILURES, _MOST_LOG_LINES, _LONGEST_LOG = 8, 14, 1500
 _MOST_TABLE_CHARACTERS = 20_000
 _FIGURES = ("old", "new", "new/old", "99% interval")
 _QUIET = ("same", "unsupported")
+_FAILED = {"crashed": "crashed", "timeout": "timed out", "compile_error": "does not compile"}
 _STYLES = {"same": "", "unsupported": "dim", "faster": "green", "fixed": "green", "added": "", "removed": ""}
 
 
@@ -128,7 +129,8 @@ def _failures(rows: Sequence[Row], name: Callable[[str], str]) -> Iterator[tuple
         what = " ".join(filter(None, (trial.kernel, format_config(trial.config), format_case(trial.case))))
         log = "\n".join(trial.message.splitlines()[:_MOST_LOG_LINES])[:_LONGEST_LOG]
         cut = "\n... The rest is in the JSON (--json)." if len(log) < len(trial.message.rstrip()) else ""
-        yield f"On the {side} side, {name(what)} is {name(trial.status)}:", log + cut
+        outcome = _FAILED.get(trial.status) or f"is {name(trial.status)}"
+        yield f"On the {side} side, {name(what)} {outcome}:", log + cut
 
 
 def _table(rows: Sequence[Row]) -> str:
