@@ -109,6 +109,8 @@ def test_no_valid_config_is_status_1(tmp_path):
         (["tune", "empty.py"], "defines no problem"),
         (["tune", "broken.py"], "NameError"),
         (["tune", "scan", "--device", "tpu"], "no device called 'tpu'"),
+        (["tune", "scan", "--device", "gpu"], "Name a GPU by its API: cuda"),
+        (["tune", "scan", "--axis", "dtype=float", "--axis", "m=4"], "dtype=float means float64"),
         (["tune", "scan", "--axis", "m=4"], "no axis 'm'"),
         (["tune", "scan", "--axis", "n=1,000"], "commas separate values"),
         (["tune", "scan", "--axis", "n=4096G"], "smaller case"),

@@ -67,7 +67,7 @@ def made(tmp_path_factory):
     folder = tmp_path_factory.mktemp("spin")
     write_problem(folder)
     run = table_command(folder, "spin.py", "--device", "cpu", "--out", "table.json", "--out", "table.h")
-    assert run.returncode == 0, run.stderr
+    assert (run.returncode, "Wrote table.json, table.h.\n" in run.stderr) == (0, True), run.stderr
     return folder, run.stdout
 
 

@@ -78,20 +78,13 @@ def compare(
         raise typer.Exit(1)
 
 
-def _require_targets(json: str | None, markdown: str | None, sides: list[str], store: str | Path | None) -> None:
+def _require_targets(json: str | None, markdown: str | None, sides: list[str], store: Path | None) -> None:
     """Find out before the measuring, not after."""
-    files = [target for target in (json, markdown) if target and target != "-"]
-    if (json and json == markdown) or (len(files) == 2 and kd.OutputFile(files[0]).is_same(files[1])):
-        raise kd.Error(f"--json and --markdown both name {json}. Give each its own place.")
-    output.require_writable(json)
-    output.require_writable(markdown)
-    for target in files:
-        file = kd.OutputFile(target)
-        if any(map(file.is_same, sides)):
-            raise kd.Error(f"{target} is being compared, so it was left alone. Give the output another name.")
-        database = store and Path(store).resolve()
-        if database and any(file.is_same(f"{database}{part}") for part in ("", "-wal", "-shm", "-journal")):
-            raise kd.Error(f"{target} is the store, so it was left alone. Give the output another name.")
+    if json == markdown == "-":
+        raise kd.Error("--json and --markdown both name standard output. Give each its own place.")
+    output.require_apart([("--json", json), ("--markdown", markdown)], sides, store)
+    for target in (target for target in (json, markdown) if target and target != "-"):
+        output.require_writable(target)
         if not (target == markdown and _is_job_summary(target)):
             kd.Comparison.check_path(target)
 

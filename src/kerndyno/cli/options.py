@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import kerndyno as kd
+from kerndyno.cli import output
 
 _TARGET = "Problem files, or the names of built-in workloads."
 
@@ -47,6 +48,12 @@ def load(targets: Sequence[str] | None, axes: Sequence[str] | None) -> "list[kd.
     return [one.with_axes(**axes, **unknown) if values else one for one, axes in zip(problems, own, strict=True)]
 
 
+def sources(targets: Sequence[str] | None, problems: "Sequence[kd.Problem] | None") -> list[Path]:
+    """The problem files and their kernels' files. A built-in's name is no file."""
+    kernels = [kernel.path for problem in problems or () for kernel in problem.kernels if kernel.path]
+    return [*(Path(target) for target in targets or () if Path(target).suffix), *kernels]
+
+
 def axis_values(axes: Sequence[str] | None) -> dict[str, list[str]]:
     values: dict[str, list[str]] = {}
     for name, text in (assignment(item, "--axis n=4096,1M") for item in axes or ()):
@@ -54,7 +61,19 @@ def axis_values(axes: Sequence[str] | None) -> dict[str, list[str]]:
         if any(re.fullmatch(r"0\d\d", part) for part in parts):
             raise kd.Error(f"In --axis {name}={text}, commas separate values. Write numbers without them.")
         values.setdefault(name, []).extend(parts)
+    for spelling in values.get("dtype", ()):
+        _explain_alias(spelling)
     return values
+
+
+def _explain_alias(spelling: str) -> None:
+    """NumPy's `float` and `int` are twice as wide as C's."""
+    import numpy as np
+
+    with contextlib.suppress(TypeError, ValueError, SyntaxError):  # the axis refuses what is no type
+        if (name := np.dtype(spelling).name) != spelling:
+            advice = f" For C's {spelling}, write {spelling}32." if spelling in ("float", "int") else ""
+            output.print_error(f"Note: dtype={spelling} means {name}, as in NumPy.{advice}")
 
 
 def config_values(given: Sequence[str] | None) -> dict[str, str]:

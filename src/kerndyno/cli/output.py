@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -45,6 +45,31 @@ def require_json_target(target: str | None) -> None:
 def require_writable(target: str | Path | None) -> None:
     if target is not None and target != "-":
         kd.OutputFile(target).check()
+
+
+def require_apart(
+    outputs: Sequence[tuple[str, str | Path | None]], inputs: Iterable[str | Path | None], store: Path | None = None
+) -> None:
+    """Refuse an output that would replace an input, the store or another output.
+
+    Each comes with the flag that names it. Two with the same flag have the same content, and may be one file.
+    """
+    files = [(flag, target) for flag, target in outputs if target and target != "-"]
+    read = [path for path in inputs if path]
+    database = [f"{Path(store).resolve()}{part}" for part in ("", "-wal", "-shm", "-journal")] if store else []
+    for index, (flag, target) in enumerate(files):
+        file = kd.OutputFile(target)
+        for paths, what in ((read, "an input of this command"), (database, "the store")):
+            if any(map(file.is_same, paths)):
+                raise kd.Error(f"{target} is {what}, so it was left alone. Give the output another name.")
+        for earlier, other in files[:index]:
+            if earlier != flag and file.is_same(other):
+                raise kd.Error(f"{earlier} and {flag} both name {target}. Give each its own place.")
+
+
+def say_written(targets: Iterable[str | Path | None]) -> None:
+    if names := dict.fromkeys(str(target) for target in targets if target and target != "-"):
+        print_error(f"Wrote {', '.join(names)}.")
 
 
 def write_json(target: str, document: Mapping[str, Any]) -> None:

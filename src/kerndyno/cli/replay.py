@@ -7,7 +7,7 @@ import typer
 
 import kerndyno as kd
 from kerndyno.cli.options import assignment
-from kerndyno.cli.output import require_json_target, write_json
+from kerndyno.cli.output import require_apart, require_json_target, write_json
 
 
 def replay(
@@ -26,8 +26,7 @@ def replay(
 ) -> None:
     """Score a search strategy on a recorded space, with no device."""
     require_json_target(json)
-    if json and json != "-" and kd.OutputFile(json).is_same(space):
-        raise kd.Error(f"{json} is the recorded space, so it was left alone. Give --json another name.")
+    require_apart([("--json", json)], [space])
     picked = dict(assignment(item, "--only n=4096") for item in only or ())
     result = kd.replay(space, strategy=strategy, budget=budget, seed=seed, seeds=seeds, only=picked)
     if json != "-":

@@ -14,7 +14,10 @@ def report(
         Path, typer.Argument(help="A file from --json, a Kernel Tuner cache, T4 results or a CSV space.")
     ],
     out: Annotated[
-        Path, typer.Option(metavar="FILE", help="Write the report as .html, .md or .csv; or as .json with --format.")
+        list[Path],
+        typer.Option(
+            metavar="FILE", help="Write the report as .html, .md or .csv; or as .json with --format. May repeat."
+        ),
     ],
     table: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Show the ranges of this JSON dispatch table too.")
@@ -24,5 +27,7 @@ def report(
     ] = None,
 ) -> None:
     """Turn results into a report with charts, a table, or another tool's format."""
-    output.require_writable(out)
+    for path in out:
+        output.require_writable(path)
     kd.report(results, out, table=table, format=format)
+    output.say_written(out)

@@ -26,6 +26,7 @@ def bench(
     """Check and time one config of each kernel. With no target, the built-in suite on every device."""
     output.require_json_target(json)
     problems = options.load(targets, axis) if targets or axis else None
+    output.require_apart([("--json", json)], options.sources(targets, problems), store)
     with output.progress_bar(json, drawn=not once) as progress:
         results = kd.bench(
             problems,
@@ -58,6 +59,7 @@ def tune(
     """Find the fastest correct config for each case."""
     output.require_json_target(json)
     problems = options.load(targets, axis)
+    output.require_apart([("--json", json)], options.sources(targets, problems), store)
     with output.progress_bar(json, resumable=True) as progress:
         results = kd.tune(
             problems,

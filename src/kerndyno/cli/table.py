@@ -48,6 +48,11 @@ def table(
         kd.Table.check_path(path)
         output.require_writable(path)
     problems = options.load(targets, axis) if targets else []
+    # Without --check, --json writes the table too, so it may name the same file as an --out of JSON.
+    forms = [(f"--out FILE{path.suffix.lower()}", path) for path in out or ()]
+    repeats = json and any(path.suffix.lower() == ".json" and kd.OutputFile(json).is_same(path) for path in out or ())
+    inputs = [check, *options.sources(targets, problems)]
+    output.require_apart([*forms, ("--json", None if repeats else json)], inputs, store)
     settings: dict[str, Any] = {
         "budget": budget,
         "budget_s": budget_s,
@@ -63,14 +68,16 @@ def table(
         with output.progress_bar(json) as progress:
             verdict = kd.check_table(check, problems, device, progress=progress, **settings)
         _report(verdict.summary(), verdict.to_dict(), json)
+        output.say_written([json])
         raise typer.Exit(int(verdict.stale))
     command = shlex.join(["kerndyno", *sys.argv[1:]])
     with output.progress_bar(json, resumable=True) as progress:
         made = kd.make_table(problems, device, command=command, fresh=fresh, progress=progress, **settings)
     _report(made.summary(), made.to_dict(), json)
-    if made.problems or not made.failures:
-        for path in out or ():
-            made.save(path)
+    saved = out if out and (made.problems or not made.failures) else []
+    for path in saved:
+        made.save(path)
+    output.say_written([*saved, json])
     raise typer.Exit(int(bool(made.failures)))
 
 

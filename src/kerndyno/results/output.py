@@ -52,6 +52,8 @@ class OutputFile:
         """Text, or a dict as JSON. The file is replaced in one step, so that a failure leaves it as it was."""
         path, text = self._path, contents if isinstance(contents, str) else json.dumps(contents) + "\n"
         data = text.encode(errors="backslashreplace")  # a name from a JSON file may hold half a surrogate pair
+        if first_bytes(path).startswith(b"SQLite format 3\0"):  # the default store may be newer than the check
+            raise Error(f"{path} is a database, such as the store, so it was left alone. Choose another name.")
         with _writing(path):
             if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
                 path.write_bytes(data)
