@@ -19,7 +19,9 @@ SAMPLES = ROOT.parent / "shared"
 def test_a_real_search_goes_through_the_command(tmp_path):
     body = "#if US == 7\n#error seven\n#endif\nspin(US); FOR(i, n) y[i] = 2 * x[i];"
     tune(twice("cpu", body, params={"US": [1, 7, 2000]}), "cpu").save(tmp_path / "r.json")
-    assert cli("report", "r.json", "--out", "r.md", cwd=tmp_path).returncode == 0
+    done = cli("report", "r.json", "--out", "r.md", "--out", "r.csv", cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (0, "Wrote r.md, r.csv.\n")
+    assert (tmp_path / "r.csv").read_text(encoding="utf-8").startswith("problem,kernel")
     text = (tmp_path / "r.md").read_text(encoding="utf-8")
     assert "US=1 wins" in text
     assert "#error seven" in text
@@ -76,6 +78,18 @@ def test_text_at_the_start_of_a_line_opens_no_block(trial, written, text):
         return [token.type for token in MarkdownIt().parse(written([trial(problem=name)]))]
 
     assert shape(text) == shape("a")
+
+
+def test_a_colon_is_escaped_only_in_an_emoji_code_or_a_link(trial, written):
+    kept = "cuda:0 ns::add 2026-01-02T17:38:42+00:00"
+    text = written(kd.Results([trial()], notes=[f"{kept} :smile: a:100:b :+1: https://a.b mailto:a"]))
+    assert rf"Note: {kept} \:smile: a\:100:b \:+1: https\://a.b mailto\:a" in text
+
+
+def test_of_several_files_each_takes_the_options_that_suit_it(tmp_path):
+    kd.report(OLD_RESULTS, [tmp_path / "a.md", tmp_path / "a.json"], format="t4")
+    assert json.loads((tmp_path / "a.json").read_text())["results"]
+    assert "# k US=100 wins" in (tmp_path / "a.md").read_text(encoding="utf-8")
 
 
 def test_csv_has_a_row_for_each_trial_and_no_formula(trial, written):
@@ -136,6 +150,7 @@ def test_what_is_not_installed_is_named_with_its_command(trial, written, monkeyp
         ("r.json", "new.json", {}, "google-benchmark, t4"),
         ("r.json", "new.json", {"format": "T4"}, "Did you mean 't4'"),
         ("r.json", "new.csv", {"table": "table.json"}, "Only HTML and Markdown"),
+        ("r.json", ["new.md", "README.md"], {}, "is not a kerndyno report"),
         ("r.json", "absent/new.md", {}, "Cannot write"),
     ],
 )

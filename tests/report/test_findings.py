@@ -48,6 +48,33 @@ def test_neither_a_wrong_trial_nor_the_same_binary_is_a_rival(trial, written):
     assert headline(written(trials)) == f"k.c A=1 wins, 2.00{X} as fast as the runner-up"
 
 
+def test_the_runner_up_is_the_fastest_rival_even_if_it_was_pruned(trial, written):
+    trials = [trial(1e-3, config={"A": 1}), trial(5e-3, config={"A": 2})]
+    text = written([*trials, trial(3e-3, config={"A": 3}, status="pruned", finalist=False)])
+    assert headline(text) == f"k.c A=1 wins, 3.00{X} as fast as the runner-up"
+    assert re.findall(r"^\| A=(\d)", text, re.MULTILINE) == ["1", "3", "2"]
+    drifted = written([*trials, trial(0.9e-3, config={"A": 3}, finalist=False)])
+    assert headline(drifted) == "k.c A=1 is no faster than the runner-up (timed outside the finals)"
+
+
+def test_each_rival_device_has_its_own_ratio_and_each_winner_its_baseline(trial, written):
+    times = {("a", "cuda:0"): 1, ("a", "cpu"): 32, ("b", "cuda:0"): 1, ("b", "cpu"): 8, ("b", "wgpu:0"): 1.1}
+    trials = [trial(ms * 1e-3, problem=problem, device=device) for (problem, device), ms in times.items()]
+    text = written([*trials, trial(3e-3, "torch", problem="a", device="cuda:0", baseline=True)])
+    assert headline(text).endswith(f"on average 1.10{X} as fast as wgpu:0 and 16.0{X} cpu")
+    assert f"| fastest | 3.00{X} as fast as torch |" in text
+    assert text.count(f"32.0{X}") == 1
+
+
+def test_an_unknown_bound_comes_with_its_remedy(trial, written):
+    assert "Give the problem flops=." in written([trial(bandwidth_share=0.2)])
+    shares = [{"bandwidth_share": 0.9}, {"bandwidth_share": 0.2}, {}]
+    assert (
+        "Of 3 results, the limit is memory in 1. The figures do not tell what limits the other 2: "
+        "the problem needs flops= in 1 and the problem needs bytes= and flops= in 1."
+    ) in written([trial(problem=str(number), **own) for number, own in enumerate(shares)])
+
+
 def test_a_sweep_of_one_kernel_says_whether_one_config_will_do(trial, written):
     def sweep(bests):
         cases = [(n, a, 1e-3 if a == best else 3e-3) for n, best in enumerate(bests, 1) for a in (1, 2)]
@@ -74,7 +101,7 @@ def test_devices_race_only_on_the_same_inputs(trial, written):
     trials = [trial(4e-3, problem="a"), trial(1e-3, problem="a", device="cuda:0")]
     trials += [trial(16e-3, problem="b"), trial(1e-3, problem="b", device="cuda:0")]
     trials += [trial(1e-3, problem="c", inputs="one"), trial(9e-3, problem="c", device="cuda:0", inputs="other")]
-    text = written(trials).replace("\\", "")
+    text = written(trials)
     assert headline(text) == f"cuda:0 wins 2 of 2 shared cases, on average 8.00{X} as fast as cpu"
     assert f"9.00{X}" not in text
 
@@ -107,9 +134,8 @@ def test_the_bound_is_only_what_the_figures_support(trial, written, memory, arit
 
 def test_the_roofline_stands_on_the_measured_ceilings(trial, written):
     rates = {"gb_per_s": 50.0, "bandwidth_share": 0.5, "gflop_per_s": 40.0}
-    assert "100 GB/s for a copy and 400 GFLOP/s in float32. They meet at 4 " in written(
-        [trial(**rates, flops_share=0.1)]
-    )
+    text = written([trial(**rates, flops_share=0.1), trial(**rates, flops_share=0.2, device="cuda:0")])
+    assert "| cpu (Model) | 100 | 400 | 4 |\n| cuda:0 (Model) | 100 | 200 | 2 |" in text
     assert "Roofline" not in written([trial(**rates)])
 
 

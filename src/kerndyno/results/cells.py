@@ -1,16 +1,20 @@
 """Figures and names as they stand in a terminal's tables."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from rich import box
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from kerndyno.results.trial import Trial
 
-_STOPS = {"time_cap": "cap", "sample_cap": "cap", "outpaced": "slower", "pruned": "pruned", "early_stop": "stopped"}
+_CUT_SHORT = ("time_cap", "sample_cap", "outpaced", "pruned", "early_stop")
+_ROUGH, _CACHED = "*", "\N{DAGGER}"
 _TEXT_COLUMNS = ("problem", "case", "device", "kernel", "config")
 
 
@@ -30,6 +34,28 @@ def table(columns: Mapping[str, Sequence[str]], styles: Sequence[str]) -> Table:
     for style, row in zip(styles, zip(*columns.values(), strict=True), strict=True):
         made.add_row(*map(plain, row), style=style)
     return made
+
+
+@dataclass(frozen=True)
+class TrialTable:
+    """A table of `trials`, and a line on each mark in it. The `optional` column goes if the rows would not fit."""
+
+    trials: Sequence[Trial]
+    columns: Mapping[str, Sequence[str]]
+    styles: Sequence[str]
+    optional: str
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[RenderableType]:
+        columns = {name: column for name, column in self.columns.items() if any(column)}
+        if sum(max(map(cell_len, (name, *column))) + 2 for name, column in columns.items()) - 2 > options.max_width:
+            columns.pop(self.optional, None)
+        yield table(columns, self.styles)
+        if any(cell.startswith(_ROUGH) for cell in columns.get("±", ())):
+            yield plain(f"{_ROUGH} A rougher time: sampling hit its limit, or the config was too slow to win.", "dim")
+        if cached := [trial for trial in self.trials if trial.served_from_cache]:
+            how = " (a cold cache still takes in the writes)" * any(trial.cache == "cold" for trial in cached)
+            said = f"Served from cache{how}: this beats the memory. To measure that, use a larger case."
+            yield plain(f"{_CACHED} {said}", "yellow")
 
 
 def time_unit(seconds: float) -> tuple[str, float]:
@@ -61,7 +87,16 @@ def mega_items(trial: Trial) -> tuple[str, str]:
 
 def precision(trial: Trial) -> str:
     interval = "" if trial.interval is None else f"{trial.interval:.1%}"
-    return f"{interval} {_STOPS.get(trial.stop_reason or '', '')}".strip()
+    return f"{_ROUGH} {interval}".strip() if trial.stop_reason in _CUT_SHORT else interval
+
+
+def marked_rate(trial: Trial, rate: str) -> str:
+    return f"{_CACHED} {rate}" if trial.served_from_cache else rate
+
+
+def warnings_of(trial: Trial) -> list[str]:
+    """But for the one that a mark stands for."""
+    return [text for text in trial.warnings if not (trial.served_from_cache and text.startswith("Served from cache"))]
 
 
 def method(trials: Sequence[Trial]) -> str:

@@ -8,7 +8,7 @@ from rich.console import Console, ConsoleOptions, RenderableType
 from kerndyno.results import cells
 from kerndyno.results.results import is_correct
 from kerndyno.results.trial import Trial
-from kerndyno.spec.values import format_case
+from kerndyno.spec.values import format_case, format_config
 
 _ROOMY_COLUMNS = 150
 
@@ -36,21 +36,23 @@ def _lay_out(groups: Sequence[Sequence[Trial]], roomy: bool) -> Iterator[Rendera
     trials = [trial for trial, _ in rows]
     group_of = {id(trial): group for group in groups for trial in group}
     statistic = next((trial.statistic for trial in trials if trial.time_s), "median")
+    is_one_problem = len({trial.problem for trial in trials}) == 1
     columns = {
         "case": [" ".join(work).strip() for _, work in rows],
         "device": [trial.device if len(by_device) > 1 else "" for trial in trials],
         "kernel": [trial.kernel + " (baseline)" * trial.baseline for trial in trials],
+        "config": [format_config(trial.config) * is_one_problem for trial in trials],
         statistic: [cells.format_time(trial.time_s) if trial.time_s else trial.status for trial in trials],
         "±": [cells.precision(trial) for trial in trials],
-        "wall": [cells.format_time(trial.wall_s) if trial.wall_s else "" for trial in trials],
-        "rate": [_rate(trial) for trial in trials],
+        "wall": [_wall(trial) for trial in trials],
+        "rate": [cells.marked_rate(trial, _rate(trial)) for trial in trials],
         "of ceiling": [_of_ceiling(trial) for trial in trials],
         "of baseline": [cells.against_baseline(trial, group_of[id(trial)]) for trial in trials],
         "over cpu": [f"{cells.format_rate(trial.speedup)}x" if trial.speedup else "" for trial in trials],
     }
     styles = ["" if is_correct(trial) else "yellow" for trial in trials]
     if roomy:
-        yield cells.table(columns, styles)
+        yield cells.TrialTable(trials, columns, styles, "config")
         return
     # Without room for a column, each case gets a row of its own, and two columns are left out.
     cases = columns.pop("case")
@@ -67,7 +69,13 @@ def _lay_out(groups: Sequence[Sequence[Trial]], roomy: bool) -> Iterator[Rendera
             styles.insert(row, "bold")
             for name, column in columns.items():
                 column.insert(row, case if name == "case" else "")
-    yield cells.table(columns, styles)
+    yield cells.TrialTable(trials, columns, styles, "config")
+
+
+def _wall(trial: Trial) -> str:
+    """It shows what a launch adds. It comes from other runs, so on the CPU, or below the time, it shows only drift."""
+    adds = trial.device != "cpu" and (trial.wall_s or 0) > (trial.time_s or 0)
+    return cells.format_time(trial.wall_s) if adds else ""
 
 
 def _rate(trial: Trial) -> str:

@@ -5,10 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from rich.console import RenderableType
-from rich.table import Table
 from rich.text import Text
 
-from kerndyno.results import cells
+from kerndyno.results import cells, findings
 from kerndyno.results.cells import plain
 from kerndyno.results.overview import Overview
 from kerndyno.results.results import is_correct
@@ -28,17 +27,20 @@ def render(groups: Sequence[Sequence[Trial]], notes: Sequence[str]) -> Iterator[
         sections[group[0].problem, group[0].device].append(group)
     trials = [trial for group in groups for trial in group]
     as_one = len(sections) > 1 and all(len({trial.kernel for trial in group}) == len(group) for group in groups)
-    if as_one:
-        yield from _warnings(trials, trials, lambda trial: f"{trial.kernel} {format_case(trial.case)}".strip())
-    else:
+    if not as_one:
         for cases in sections.values():
             yield from _section(cases)
+    if as_one or any(trial.speedup for trial in trials):
+        yield Overview(groups)
+        yield Text()
+    if as_one:
+        for device in dict.fromkeys(trial.device for trial in trials):
+            if shared := findings.sharing([trial for trial in trials if trial.device == device]):
+                yield plain(f"{device}: {shared}")
+        yield from _warnings(trials, trials, lambda trial: f"{trial.kernel} {format_case(trial.case)}".strip())
     for note in notes:
         yield plain(f"Note: {note}", "dim")
     yield from _failures([trial for trial in trials if not is_correct(trial)])
-    if as_one or any(trial.speedup for trial in trials):
-        yield Text()
-        yield Overview(groups)
 
 
 def _section(cases: Sequence[Sequence[Trial]]) -> Iterator[RenderableType]:
@@ -46,7 +48,7 @@ def _section(cases: Sequence[Sequence[Trial]]) -> Iterator[RenderableType]:
     first = trials[0]
     only = f" {format_case(first.case)}" if len(cases) == 1 and first.case else ""
     yield plain(f"{first.problem}{only} on {cells.method(trials)}", "bold")
-    shown = [_leading(group, 8 if len(cases) == 1 else 3 if len(cases) <= 3 else 1) for group in cases]
+    shown = [findings.leading(group, 8 if len(cases) == 1 else 3 if len(cases) <= 3 else 1) for group in cases]
     if any(shown):
         yield _table(cases, shown)
     for group in cases:
@@ -56,6 +58,9 @@ def _section(cases: Sequence[Sequence[Trial]]) -> Iterator[RenderableType]:
     reused = sum(trial.reused for trial in trials)
     plural = "s" if len(trials) > 1 else ""
     yield plain(f"{len(trials):,} trial{plural}: {counts}" + (f"; {reused:,} from the store." if reused else "."))
+    if shared := findings.sharing(trials):
+        yield plain(shared)
+    yield from (plain(text, "yellow") for text in findings.idle_parameters(cases))
     rows = [trial for some in shown for trial in some]
     yield from _warnings(trials, rows, lambda trial: format_case(trial.case) if len(cases) > 1 else "")
     yield Text()
@@ -70,22 +75,16 @@ def _warnings(trials: Sequence[Trial], shown: Sequence[Trial], place: Callable[[
         yield placed("These results are unchecked: give the problem a `reference` or a `check`.", unchecked * several)
     warned: dict[str, list[str]] = defaultdict(list)
     for trial in shown:
-        for warning in trial.warnings:
+        for warning in cells.warnings_of(trial):
             warned[warning].append(place(trial))
     for warning, where in warned.items():
         yield placed(warning, where)
 
 
-def _leading(group: Sequence[Trial], count: int) -> list[Trial]:
-    """The first few, and the best of each kernel."""
-    timed = [trial for trial in group if trial.time_s]
-    firsts = {trial.kernel: index for index, trial in reversed(list(enumerate(timed)))}
-    return [trial for index, trial in enumerate(timed) if index < count or index in firsts.values()]
-
-
-def _table(cases: Sequence[Sequence[Trial]], shown: Sequence[Sequence[Trial]]) -> Table:
+def _table(cases: Sequence[Sequence[Trial]], shown: Sequence[Sequence[Trial]]) -> cells.TrialTable:
     rows = [(trial, group) for group, trials in zip(cases, shown, strict=True) for trial in trials]
     several = len({trial.kernel for trial, _ in rows}) > 1 or not rows[0][0].config
+    compared = any(len(trials) > 1 for trials in shown)
     columns: dict[str, Callable[[Trial, Sequence[Trial]], str]] = {
         "case": lambda t, group: format_case(t.case) if len(cases) > 1 and t is group[0] else "",
         "kernel" if several else "config": lambda t, _: (
@@ -93,24 +92,25 @@ def _table(cases: Sequence[Sequence[Trial]], shown: Sequence[Sequence[Trial]]) -
         ),
         rows[0][0].statistic: lambda t, _: cells.format_time(t.time_s),
         "±": lambda t, _: cells.precision(t),
+        "vs best": lambda t, group: _against_best(t, group[0]) * compared,
         cells.mega_items(rows[0][0])[1]: lambda t, _: cells.mega_items(t)[0],
-        "GB/s": lambda t, _: cells.format_rate(t.gb_per_s),
+        "GB/s": lambda t, _: cells.marked_rate(t, cells.format_rate(t.gb_per_s)),
         "of copy": lambda t, _: cells.format_share(t.bandwidth_share),
         "GFLOP/s": lambda t, _: cells.format_rate(t.gflop_per_s),
         "of baseline": cells.against_baseline,
-        "": _standing,
+        "": findings.label,
     }
-    styles = ["green" if _standing(*row) == "best" else "" for row in rows]
-    return cells.table({name: [cell(*row) for row in rows] for name, cell in columns.items()}, styles)
+    styles = ["green" if findings.label(*row) == "best" else "" for row in rows]
+    filled = {name: [cell(*row) for row in rows] for name, cell in columns.items()}
+    return cells.TrialTable([trial for trial, _ in rows], filled, styles, "vs best")
 
 
-def _standing(trial: Trial, group: Sequence[Trial]) -> str:
-    best = group[0]
-    if trial.baseline:
-        return "baseline"
-    if trial is best and best.status == "ok" and len(group) > 1:
-        return "best"
-    return "tie" if {"kernel": trial.kernel, "config": trial.config} in best.tied_with else ""
+def _against_best(trial: Trial, best: Trial) -> str:
+    """Its time over the winner's."""
+    if not (trial.time_s and best.time_s):
+        return ""
+    ratio = trial.time_s / best.time_s
+    return f"{ratio:.2f}x" if ratio < 10 else f"{cells.format_rate(ratio)}x"
 
 
 def _verdict(group: Sequence[Trial], named: bool) -> Text | None:
@@ -119,11 +119,10 @@ def _verdict(group: Sequence[Trial], named: bool) -> Text | None:
         return plain(f"{where}Not supported on this device.", "yellow")
     if not any(is_correct(trial) and not trial.baseline for trial in group):
         return None if all(t.baseline and t.time_s for t in group) else plain(f"{where}No valid config.", "red")
-    if not best.tied_with:
+    if not (tie := findings.tie(group)):
         return None
-    margin = f"the noise of identical code, {best.noise:.1%}" if (best.noise or 0) > 0.02 else "2%"
     advice = " The machine is busy: measure again with --fresh when it is quiet." if (best.noise or 0) > 0.25 else ""
-    return plain(f"{where}A tie: {len(best.tied_with) + 1} configs are within {margin}.{advice}")
+    return plain(f"{where}{tie}{advice}")
 
 
 def _failures(failed: Sequence[Trial]) -> Iterator[RenderableType]:

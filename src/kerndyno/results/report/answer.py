@@ -2,15 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
-from kerndyno.results import cells
+from kerndyno.results import cells, findings
 from kerndyno.results.report.blocks import Block, Group, Words
-from kerndyno.results.report.bounds import VERDICTS, bound_of
+from kerndyno.results.report.bounds import bound_of, tally_bounds
 from kerndyno.results.report.headline import headline, overall
 from kerndyno.results.report.leaders import leaders, winners
 from kerndyno.results.report.standings import (
-    TIE,
     comparisons,
     seconds,
     winner,
@@ -40,7 +40,7 @@ def answer(groups: Sequence[Group], environment: Mapping[str, Any]) -> tuple[str
         blocks.append(Words(f"{lead} is {choice(largest[0])}{on}. {_margins(largest)}"))
         blocks.append(Words(str(bound_of(largest[0], environment))))
     else:
-        blocks.append(Words(_bounds(won, environment)))
+        blocks.append(Words(tally_bounds([group[0] for group in won], environment)))
     return overall(won), [*blocks, *_doubts(groups), winners(groups, environment)]
 
 
@@ -52,18 +52,11 @@ def _margins(group: Group) -> str:
     best, compared = group[0], comparisons(group)
     text = f"It takes {cells.format_time(best.time_s)}" + (f" ({'; '.join(rates(best))})" if rates(best) else "")
     text += f": {listing(compared)}." if compared else ", and nothing else was timed against it."
-    if best.tied_with:
-        margin = f"the noise of identical code, {best.noise:.1%}" if (best.noise or 0) > TIE else "2%"
-        text += f" A tie: {len(best.tied_with) + 1} configs are within {margin}."
+    if tie := findings.tie(group):
+        text += f" {tie}"
     elif compared and not best.finalist:
         text += " These were not timed in turn, so a small lead may be drift."
     return text
-
-
-def _bounds(won: Sequence[Group], environment: Mapping[str, Any]) -> str:
-    kinds = Counter(bound_of(group[0], environment).kind for group in won)
-    said = (f"{words}: {kinds[kind]:,}" for kind, words in VERDICTS.items() if kinds[kind])
-    return f"{next(said)} of {count(len(won), 'result')}. {''.join(f'{more}. ' for more in said)}".strip()
 
 
 def _no_winner(groups: Sequence[Group]) -> str:
@@ -79,7 +72,12 @@ def _no_winner(groups: Sequence[Group]) -> str:
 
 
 def _doubts(groups: Sequence[Group]) -> Iterator[Words]:
-    """Reasons not to trust the winners' figures."""
+    """Reasons not to trust the winners' figures, after a word on any device that stands for several."""
+    devices = by((trial for group in groups for trial in group), lambda trial: trial.device)
+    for name, trials in devices.items():
+        if shared := findings.sharing(trials):
+            yield Words(f"{name}: " * (len(devices) > 1) + shared)
+    yield from (Words(text, "warning") for text in islice(findings.idle_parameters(groups), _MOST_WARNINGS))
     doubts: dict[str, list[str]] = {}
     firsts = [group[0] for group in groups]
     varied, alike = varied_axes(firsts), len({(trial.problem, trial.device) for trial in firsts}) == 1

@@ -55,12 +55,16 @@ class Panel:
 
 @dataclass(frozen=True)
 class Section:
-    """With no panels, it is left out. `reading` says how to read its charts."""
+    """With no panels, it is left out. `reading` says how to read its charts.
+
+    Where charts cannot be shown, a `summary` stands for all the panels.
+    """
 
     title: str
     panels: Sequence[Panel]
     reading: str = ""
     left_out: int = 0
+    summary: Grid | None = None
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from itertools import groupby
 from statistics import geometric_mean
 
 from kerndyno.results import cells
+from kerndyno.results.findings import rivals, tie
 from kerndyno.results.formats.records import UNNAMED
 from kerndyno.results.report.blocks import Group
 from kerndyno.results.report.standings import (
@@ -12,8 +13,7 @@ from kerndyno.results.report.standings import (
     baseline_of,
     beats,
     middle,
-    other_kernel,
-    rivals,
+    other_kernels,
     seconds,
     yardsticks_of,
 )
@@ -29,7 +29,7 @@ def headline(group: Group) -> str:
         return f"{_short_name(best)} takes {cells.format_time(best.time_s)}"
     other, name = yardsticks[0]
     verb = "wins," if all(beats(best, rival) for rival in rivals(group)[:1]) else "leads,"
-    verb = "is" if not beats(best, other) else "ties for the lead," if best.tied_with else verb
+    verb = "is" if not beats(best, other) else "ties for the lead," if tie(group) else verb
     return f"{_short_name(best)} {verb} {against(best, other, name)}"
 
 
@@ -38,14 +38,16 @@ def overall(won: Sequence[Group]) -> str:
     if len(won) == 1:
         return headline(won[0])
     works = by((group[0] for group in won), lambda trial: (work(trial), trial.inputs))
-    if races := [sorted(bests, key=seconds)[:2] for bests in works.values() if len(bests) > 1]:
+    if races := [sorted(bests, key=seconds) for bests in works.values() if len(bests) > 1]:
         return _tally(races, lambda trial: trial.device, "device", "shared")
     problems = dict.fromkeys(group[0].problem for group in won)
     if len(problems) > 1:
         return f"{count(len(problems), 'problem')} measured, in {count(len(won), 'case')}"
-    if races := [[group[0], other] for group in won if (other := other_kernel(group))]:
+    if races := [[group[0], *others] for group in won if (others := other_kernels(group))]:
         which = "contested" * (len(races) < len(won))
-        return (not which and _by_size(races)) or _tally(races, lambda trial: trial.kernel, "kernel", which)
+        return (not which and _by_size([race[:2] for race in races])) or _tally(
+            races, lambda trial: trial.kernel, "kernel", which
+        )
     if races := [[group[0], other] for group in won if (other := baseline_of(group))]:
         ratio = geometric_mean(seconds(other) / seconds(best) for best, other in races)
         kernels = listing(list(dict.fromkeys(best.kernel for best, _ in races)))
@@ -91,15 +93,20 @@ def _by_size(races: Sequence[Sequence[Trial]]) -> str | None:
 
 
 def _tally(races: Sequence[Sequence[Trial]], name: Callable[[Trial], str], kind: str, which: str) -> str:
-    """Each race holds the first and the second."""
+    """Each race is in order, fastest first. Every rival has its own ratio: an average over several would fit none."""
     cases = count(len(races), f"{which} case".strip())
-    decided = sorted(by((race for race in races if beats(*race)), lambda race: name(race[0])).items(), key=_most_won)
+    decided = sorted(
+        by((race for race in races if beats(*race[:2])), lambda race: name(race[0])).items(), key=_most_won
+    )
     if not decided:
         return f"No {kind} is clearly ahead in {cases}"
     leader, own = decided[0]
-    lead = times(geometric_mean(seconds(second) / seconds(first) for first, second in own))
-    beaten = {name(second) for _, second in own}
-    margin = f"{lead} as fast as {beaten.pop() if len(beaten) == 1 else f'the next {kind}'}"
+    pairs = by(((first, other) for first, *others in own for other in others), lambda pair: name(pair[1]))
+    leads = [(geometric_mean(seconds(b) / seconds(a) for a, b in some), rival) for rival, some in pairs.items()]
+    (lead, nearest), *further = sorted(leads)
+    margin = listing(
+        [f"{times(lead)} as fast as {nearest}", *(f"{times(ratio)} {rival}" for ratio, rival in further)], 5
+    )
     if len(races) == 1:
         return f"{leader} wins, {margin}"
     text = f"{leader} wins {len(own):,} of {cases}, {'on average ' * (len(own) > 1)}{margin}"

@@ -4,14 +4,15 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from kerndyno.results import cells
+from kerndyno.results import cells, findings
 from kerndyno.results.report.blocks import Grid, Group, grid
 from kerndyno.results.report.bounds import bound_of, in_cache
 from kerndyno.results.report.standings import (
     against,
-    comparisons,
+    baseline_of,
     seconds,
     winner,
+    yardsticks_of,
 )
 from kerndyno.results.report.wording import LONG_NAME, by, choice, listing, rates, share, telling, varied_axes
 from kerndyno.results.results import work
@@ -31,9 +32,8 @@ _MEASURED: dict[str, Callable[[Trial], str]] = {
 
 def leaders(group: Group) -> Grid:
     """The first few of one case, and the best of each kernel."""
-    best, timed = group[0], [trial for trial in group if trial.time_s]
-    firsts = [trials[0] for trials in by(timed, lambda trial: trial.kernel).values()]
-    shown = timed[:_MOST_LEADERS] + [t for t in firsts if not any(t is one for one in timed[:_MOST_LEADERS])]
+    best, shown = group[0], findings.leading(group, _MOST_LEADERS)
+    several = len({trial.kernel for trial in shown}) > 1
 
     def config(trial: Trial) -> str:
         if trial is best or trial.kernel != best.kernel or len(format_config(best.config)) <= LONG_NAME:
@@ -41,19 +41,17 @@ def leaders(group: Group) -> Grid:
         changed = {name: value for name, value in trial.config.items() if value != best.config.get(name)}
         return f"as the best, but {format_config(changed)}" if changed else "as the best"
 
-    def standing(trial: Trial) -> str:
-        if trial is best or trial.baseline:
-            return "baseline" if trial.baseline else "best" * (len(timed) > 1)
-        if {"kernel": trial.kernel, "config": trial.config} in best.tied_with:
-            return "tie"
-        return "pruned" if trial.status == "pruned" else "not in the finals" * (best.finalist and not trial.finalist)
+    def label(trial: Trial) -> str:
+        if trial is best:
+            return "best" * (len(shown) > 1)
+        return findings.label(trial, group) or "not in the finals" * (best.finalist and not trial.finalist)
 
     columns: dict[str, Callable[[Trial], str]] = {
-        "kernel": lambda t: t.kernel * (len(firsts) > 1 or not t.config),
+        "kernel": lambda t: t.kernel * (several or not t.config),
         "config": config,
         **_MEASURED,
         "behind": lambda t: "" if t is best else f"{seconds(t) / seconds(best) - 1:+.1%}",
-        "standing": standing,
+        "standing": label,
     }
     return grid(shown, columns, _FIGURES)
 
@@ -80,11 +78,19 @@ def winners(groups: Sequence[Group], environment: Mapping[str, Any]) -> Grid:
         return (choice(group[0]) if was_tuned or problems == 1 else group[0].kernel) + " (baseline)" * group[0].baseline
 
     def lead(group: Group) -> str:
-        best = winner(group)
-        others = [other[0] for other in works[work(group[0])] if other is not group and winner(other)]
-        if best and others and others[0].inputs == best.inputs:
-            return against(best, others[0], others[0].device)
-        return next(iter(comparisons(group)), "") if best else ""
+        others = (pair for pair in yardsticks_of(group) if not pair[0].baseline) if winner(group) else ()
+        return next((against(group[0], *pair) for pair in others), "")
+
+    def over_baseline(group: Group) -> str:
+        best, baseline = winner(group), baseline_of(group)
+        return against(best, baseline, baseline.kernel) if best and baseline else ""
+
+    def among_devices(group: Group) -> str:
+        best = group[0]
+        race = [other[0] for other in works[work(best)] if winner(other) and other[0].inputs == best.inputs]
+        if len(race) < 2 or not winner(group):
+            return ""
+        return "fastest" if best is race[0] else against(best, race[0], race[0].device)
 
     def of_best(cell: Callable[[Trial], str]) -> Callable[[Group], str]:
         return lambda group: cell(group[0]) if group[0].time_s else ""
@@ -100,6 +106,8 @@ def winners(groups: Sequence[Group], environment: Mapping[str, Any]) -> Grid:
         "best": chosen,
         **{name: of_best(cell) for name, cell in _MEASURED.items() if name != "±"},
         "bound by": of_best(lambda trial: bound(trial) * any_known),
+        "among devices": among_devices,
+        "baseline": over_baseline,
         "margin": lead,
     }
     return grid([group for same in works.values() for group in same], columns, _FIGURES)

@@ -1,4 +1,4 @@
-"""A report as Markdown: the words and the tables, without the charts."""
+"""A report as Markdown: the answer and the tables. Charts are left out, with the words on how to read them."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,12 +9,20 @@ from kerndyno.results.report.wording import clean, count
 MARK = "<!-- Written by kerndyno report. -->"
 _MOST_PANELS = 12
 # Besides Markdown's own signs: what GitHub makes into mentions, issue links, emoji, formulas and web links.
-_SIGNS = re.compile(r"[\\`*\[\]<>|~&#$!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|:(?=\S)|(?<=www)\.")
+_SIGNS = re.compile(
+    r"[\\`*\[\]<>|~&#$!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=www)\."
+    r"|:(?=//)|(?<=mailto):|(?<=xmpp):"
+    r"|:(?=[\w+-]+:)(?!\d\d(?:[+-]\d\d)?:)",  # :100: is an emoji, and no part of a time of day is
+    re.IGNORECASE,
+)
 
 
 def write(document: Document) -> str:
     parts = [MARK, f"# {_text(document.headline)}", _text(document.subject), *_blocks(document.answer)]
     for section in document.sections:
+        if section.panels and section.summary:
+            parts += [f"## {section.title}", *_blocks([section.summary])]
+            continue
         panels = [panel for panel in section.panels if not all(isinstance(block, Chart) for block in panel.blocks)]
         if panels:
             parts.append(f"## {section.title}")

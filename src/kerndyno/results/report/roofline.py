@@ -1,13 +1,14 @@
-"""Each device's roofline (Williams, Waterman and Patterson 2009), on the ceilings measured in the same run."""
+"""Each device's roofline (Williams, Waterman and Patterson 2009), on the ceilings that were measured on it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from statistics import median
 from typing import Any
 
 from kerndyno.results import cells
 from kerndyno.results.report import charts
-from kerndyno.results.report.blocks import Group, Panel, Section, Words, section
+from kerndyno.results.report.blocks import Group, Panel, Section, Words, grid, section
 from kerndyno.results.report.bounds import bound_of, in_cache
 from kerndyno.results.report.wording import by, choice, device, rates
 from kerndyno.results.results import work
@@ -22,7 +23,23 @@ def roofline(groups: Sequence[Group], environment: Mapping[str, Any]) -> Section
         "Each point is a kernel's best config in one case. Under the slope, memory is the limit; under the flat part, "
         "float32 arithmetic. A hollow point had its data in the cache, and can lie above the slope."
     )
-    return section("Roofline", by(bests, device).values(), lambda trials: _panel(trials, environment), reading)
+    devices = list(by(bests, device).values())
+    columns: dict[str, Callable[[Sequence[Trial]], str]] = {
+        "device": lambda trials: device(trials[0]),
+        "copy, GB/s": lambda trials: cells.format_rate(_bandwidth(trials)),
+        "float32 peak, GFLOP/s": lambda trials: cells.format_rate(_peak(trials)),
+        "flops per byte where they meet": lambda trials: f"{_peak(trials) / _bandwidth(trials):.3g}",
+    }
+    drawn = section("Roofline", devices, lambda trials: _panel(trials, environment), reading)
+    return replace(drawn, summary=grid(devices, columns, list(columns)[1:]))
+
+
+def _bandwidth(trials: Sequence[Trial]) -> float:
+    return median((trial.gb_per_s or 0) / (trial.bandwidth_share or 1) for trial in trials)
+
+
+def _peak(trials: Sequence[Trial]) -> float:
+    return median((trial.gflop_per_s or 0) / (trial.flops_share or 1) for trial in trials)
 
 
 def _has_place(trial: Trial) -> bool:
@@ -34,8 +51,7 @@ def _intensity(trial: Trial) -> float:
 
 
 def _panel(trials: Sequence[Trial], environment: Mapping[str, Any]) -> Panel:
-    bandwidth = median((trial.gb_per_s or 0) / (trial.bandwidth_share or 1) for trial in trials)
-    peak = median((trial.gflop_per_s or 0) / (trial.flops_share or 1) for trial in trials)
+    bandwidth, peak = _bandwidth(trials), _peak(trials)
     ridge, intensities = peak / bandwidth, [_intensity(trial) for trial in trials]
     left, right = min(*intensities, ridge / 4) / 2, max(*intensities, ridge * 4) * 2
     bottom = min(left * bandwidth, *((trial.gflop_per_s or peak) / 2 for trial in trials))

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
+from kerndyno.results.findings import TIE, rivals
 from kerndyno.results.report.blocks import Group
-from kerndyno.results.report.wording import times
+from kerndyno.results.report.wording import by, times
 from kerndyno.results.results import can_win
 from kerndyno.results.trial import Trial
-
-TIE = 0.02
 
 
 def winner(group: Group) -> Trial | None:
@@ -25,15 +24,14 @@ def beats(first: Trial, second: Trial) -> bool:
     return seconds(second) > seconds(first) * (1 + max(TIE, first.noise or 0, second.noise or 0))
 
 
-def rivals(group: Group) -> list[Trial]:
-    """A config with the winner's own binary is no rival."""
-    best = group[0]
-    timed = (trial for trial in group[1:] if trial.time_s and not trial.baseline)
-    return [trial for trial in timed if (trial.kernel, trial.same_as) != (best.kernel, best.same_as or best.config)]
-
-
 def other_kernel(group: Group) -> Trial | None:
-    return next((trial for trial in rivals(group) if trial.kernel != group[0].kernel), None)
+    return next(iter(other_kernels(group)), None)
+
+
+def other_kernels(group: Group) -> list[Trial]:
+    """The fastest of each, fastest first."""
+    kernels = by(rivals(group), lambda trial: trial.kernel)
+    return [own[0] for kernel, own in kernels.items() if kernel != group[0].kernel]
 
 
 def baseline_of(group: Group) -> Trial | None:
@@ -44,6 +42,8 @@ def against(best: Trial, other: Trial, name: str) -> str:
     ratio = seconds(other) / seconds(best)
     if max(ratio, 1 / ratio) <= 1 + TIE:
         return f"level with {name}"
+    if ratio < 1 and best.finalist and not other.finalist and other.device == best.device and not other.baseline:
+        return f"no faster than {name} (timed outside the finals)"
     said = f"{times(ratio)} as fast as {name}" if ratio > 1 else f"{times(1 / ratio)} as slow as {name}"
     return said if beats(best, other) or beats(other, best) else f"{said} (within the noise)"
 
