@@ -204,7 +204,7 @@ class Device:
             raise Error(f"{foreign[0]} cannot be used on {self.id}. Make it on this device.")
         values = [a if isinstance(a, Buffer) else as_scalar(a, f"Argument {i}") for i, a in enumerate(args, 1)]
         slots = tuple(Slot(f"argument {i}", v.dtype, isinstance(v, Buffer)) for i, v in enumerate(values, 1))
-        call = Call(program.name, slots)
+        call = Call(program.name, slots, program._variant.unit.name)
         bound: tuple[Region | np.generic, ...] = tuple(v._region if isinstance(v, Buffer) else v for v in values)
         dispatch = Dispatch(program._module(call), 0, call, launch or Launch(), bound)
         return dispatch, self._open().inspect(dispatch)

@@ -113,7 +113,7 @@ def test_no_valid_config_is_status_1(tmp_path):
         (["tune", "scan", "--axis", "dtype=float", "--axis", "m=4"], "dtype=float means float64"),
         (["tune", "scan", "--axis", "m=4"], "no axis 'm'"),
         (["tune", "scan", "--axis", "n=1,000"], "commas separate values"),
-        (["tune", "scan", "--axis", "n=4096G"], "smaller case"),
+        (["tune", "scan", "--axis", "n=4096G"], "scan needs at least 32,768 GiB"),
         (["tune", "scan", "--json", "absent/r.json"], "Cannot write"),
         (["tune", "scan", "--store", "absent/s.db"], "Cannot use the store"),
         (["bench", "scan", "--cache", "tepid"], "'cold' or 'warm'"),

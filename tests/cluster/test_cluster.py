@@ -175,7 +175,8 @@ def reference(x):
     from travelling_answer import double
     return double(x)
 
-problem = kd.Problem("p", args=args, reference=reference, kernels=[kd.Kernel("k.c", params={{"K": [0, 1, 2]}})])
+kernel = kd.Kernel("k.c", params={{"K": [0, 1, 2]}}, where=lambda x: x.nbytes == 4 * len(x))
+problem = kd.Problem("p", args=args, reference=reference, kernels=[kernel])
 """,
     }.items():
         (home / name).parent.mkdir(parents=True, exist_ok=True)
@@ -193,8 +194,10 @@ problem = kd.Problem("p", args=args, reference=reference, kernels=[kd.Kernel("k.
     assert set(makers.read_text().split()) == {"1"}
 
 
-def test_a_launch_may_name_an_input_and_unseeded_inputs_are_then_refused(cluster):
-    problem = twice("cpu", params={"K": [1, 2]}, where=lambda x, K: x.min() >= K)
+def test_a_rule_may_read_an_input_and_unseeded_inputs_are_then_refused(cluster):
+    problem = twice(
+        "cpu", params={"K": [1, 2]}, where=lambda x, K: (x + 0)[0] >= K and x.min() >= K and np.all(np.sort(x)[:1] >= K)
+    )
     assert statuses(tune(problem, scheduler=cluster.client), "K") == {1: "ok"}
     unseeded = twice_problem(problem.kernels, args=lambda n: twice_args(n, np.random.default_rng()))
     with pytest.raises(kd.Error, match=r"On the worker .: `args` of twice gives other arguments.*from `rng`"):

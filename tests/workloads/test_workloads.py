@@ -1,5 +1,8 @@
 """The workloads that stream through memory: copy, scan and rmsnorm."""
 
+import os
+
+import pytest
 from kit import on
 from workload_kit import bare
 
@@ -65,3 +68,11 @@ def test_a_slip_in_rmsnorm_is_caught():
         for right, broken in slips.items()
     ]
     assert {t.kernel: t.status for t in kd.bench(problem, "cpu", timing=ONCE).trials} == dict.fromkeys(slips, "wrong")
+
+
+@pytest.mark.parametrize("problem", kd.load_problems(), ids=lambda problem: problem.name)
+def test_a_size_past_the_hosts_memory_is_refused_before_anything_is_allocated(problem, monkeypatch):
+    real = os.sysconf
+    monkeypatch.setattr(os, "sysconf", lambda name: 1 if name == "SC_PHYS_PAGES" else real(name))
+    with pytest.raises(kd.Error, match=f"{problem.name} needs at least .* Use a smaller case"):
+        kd.bench(problem, "cpu")

@@ -127,7 +127,8 @@ class KernelPlanner(Planner):
             named = step.args if step.args is not None else kernel.args
             given = named if named is not None else [name for name in slots if name not in kernel.symbols]
             args = tuple(self._resolve(arg, slots) for arg in given)
-            call = Call(step.entry, tuple(_slot(arg, value, slots) for arg, value in zip(given, args, strict=True)))
+            taken = tuple(_slot(arg, value, slots) for arg, value in zip(given, args, strict=True))
+            call = Call(step.entry, taken, self.unit.name)
             call = self._calls.setdefault(call, call)
             steps.append(JobStep(calls.setdefault(call, len(calls)), call, step.launch, args))
         unit = self._unit(self._strings.union(v for v in constants.values() if isinstance(v, str)))

@@ -47,7 +47,7 @@ def ranges_along(tables: Sequence[model.Section], trial: Trial, axis: str) -> li
 
     fitting = [one for one in tables if (one.problem, one.device_model) == (trial.problem, trial.device_model)]
     # One model of GPU may be in the table under several APIs, with other kernels.
-    fitting = [one for one in fitting if one.device.partition(":")[0] == trial.device.partition(":")[0]]
+    fitting = [one for one in fitting if one.backend == trial.device.partition("@")[0].partition(":")[0]]
     table = next((one for one in fitting if one.device == trial.device), fitting[0] if fitting else None)
     if table is None or axis not in table.sizes:
         return []

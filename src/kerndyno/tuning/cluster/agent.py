@@ -21,19 +21,18 @@ from kerndyno.backends.protocol import DeviceInfo, Unit, Variant
 from kerndyno.spec.callbacks import describe_exception
 from kerndyno.spec.errors import Error
 from kerndyno.spec.problem import Problem
-from kerndyno.spec.values import Case
 from kerndyno.tuning import lineup
 from kerndyno.tuning.case_data import CaseData
 from kerndyno.tuning.cluster import luggage
+from kerndyno.tuning.cluster.cases import FACTS, Recipe
 from kerndyno.tuning.functions.planner import library_versions
-from kerndyno.tuning.keys import digest, machine_key
+from kerndyno.tuning.keys import machine_key
 from kerndyno.tuning.messages import Ceiling, Order, Outcome
 from kerndyno.tuning.plans import Work
 from kerndyno.tuning.stand import Screened, Screening, Stand
 from kerndyno.tuning.station import Settings, local_crew
 
 _LAST_ORDERS_S = 5.0
-FACTS = ("label", "slots", "layout", "footprint_bytes", "bytes", "flops", "items", "digest", "inputs_digest")
 
 
 @dataclass(frozen=True)
@@ -45,17 +44,6 @@ class Offer:
     machine: str
     cores: int
     libraries: dict[str, str]
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A case, and what must come out the same here for the client's plans to fit it."""
-
-    problem: str
-    case: Case
-    seed: int
-    slots: str | None = None
-    inputs: str | None = None
 
 
 class Agent:
@@ -157,19 +145,8 @@ class Agent:
             self._cases.pop(usual, None)
             self._cases[usual] = key, CaseData(problem, recipe.case, self._device, recipe.seed)
         data = self._cases[usual][1]
-        if recipe.slots not in (None, shape_key(data.slots)) or recipe.inputs not in (None, data.inputs_digest):
-            raise Error(
-                f"{problem.args.role} gives other arguments for {data.label} here than elsewhere. "
-                "Draw all random values from `rng`, and let nothing depend on the machine."
-            )
+        recipe.require_same(data)
         return data
-
-
-def shape_key(slots: dict[str, Any]) -> str:
-    """Shapes, types and scalars. Tolerances are left out: they follow the last bits of the reference."""
-    return digest(
-        [(name, s.dtype, s.shape, s.tobytes() if hasattr(s, "tobytes") else s.role) for name, s in slots.items()]
-    )
 
 
 def main(channel: int, lifeline: int) -> None:

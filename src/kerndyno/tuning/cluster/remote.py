@@ -1,57 +1,22 @@
 """A stand on a Dask worker, as the client sees it."""
 
 import contextlib
-import copy
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
 
-import numpy as np
-
-from kerndyno.backends.protocol import DeviceInfo, Unit
-from kerndyno.measuring.rig import BufferPlan
-from kerndyno.spec.callbacks import Callback
+from kerndyno.backends.protocol import Unit
 from kerndyno.spec.errors import Error
-from kerndyno.spec.kernel import Kernel
 from kerndyno.spec.problem import Problem
 from kerndyno.spec.values import Case
-from kerndyno.tuning.case_data import CaseData, CaseFacts
-from kerndyno.tuning.cluster.agent import Offer, Recipe, shape_key
+from kerndyno.tuning.case_data import CaseFacts
+from kerndyno.tuning.cluster.agent import Offer
+from kerndyno.tuning.cluster.cases import Recipe, RemoteCase
 from kerndyno.tuning.cluster.link import Link
 from kerndyno.tuning.cluster.luggage import pack_headers
 from kerndyno.tuning.keys import digest
 from kerndyno.tuning.messages import Ceiling, Order, Outcome
 from kerndyno.tuning.plans import Work
 from kerndyno.tuning.stand import Compiling, Lost, Screened, Screening
-
-
-class RemoteCase(CaseFacts):
-    """No array travels. If a kernel's `where` or `launch` names an input, the client makes the inputs as well."""
-
-    def __init__(self, problem: Problem, recipe: Recipe, device: DeviceInfo, facts: dict[str, Any]) -> None:
-        vars(self).update(facts)
-        self.problem, self.case, self.seed = problem, recipe.case, recipe.seed
-        self.recipe = replace(recipe, slots=shape_key(self.slots))
-        inputs = {name for name, s in self.slots.items() if isinstance(s, BufferPlan) and s.role in ("in", "inout")}
-        if inputs & _named_by_kernels(problem):
-            bare = copy.copy(problem)
-            bare.reference = bare.check = None
-            own = CaseData(bare, self.case, device, self.seed)
-            self.scope, self.recipe = own.scope, replace(self.recipe, inputs=own.inputs_digest)
-        else:
-            shapes = {name: _stand_in(slot) for name, slot in self.slots.items()}
-            self.scope = {**shapes, **self.case, "rng": np.random.default_rng(self.seed), "device": device}
-
-
-def _named_by_kernels(problem: Problem) -> set[str]:
-    callbacks = [rule for kernel in problem.kernels for rule in kernel.where if isinstance(rule, Callback)]
-    for kernel in problem.kernels:
-        callbacks += [kernel.constants, kernel.scratch, kernel.launch] if isinstance(kernel, Kernel) else []
-    return {name for callback in callbacks for name in callback.names}
-
-
-def _stand_in(slot: BufferPlan | np.generic) -> Any:
-    return np.broadcast_to(np.zeros((), slot.dtype), slot.shape) if isinstance(slot, BufferPlan) else slot
 
 
 @dataclass

@@ -7,11 +7,13 @@ import numpy as np
 import kerndyno as kd
 from kerndyno.workloads.allreduce import direct, ring
 from kerndyno.workloads.allreduce.messages import TYPES, draw
+from kerndyno.workloads.memory import require_room
 
 __all__ = ["SUITE", "SUITE_ON_GPUS", "allreduce"]
 
 
 def _args(n: int, dtype: str, rng: np.random.Generator) -> dict[str, Any]:
+    require_room("allreduce", 4 * n * np.dtype(dtype).itemsize)
     return {
         "x0": kd.In(draw(n, dtype, rng)),
         "x1": kd.In(draw(n, dtype, rng)),

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 import kerndyno as kd
+from kerndyno.workloads.memory import require_room
 
 _VECTOR_BYTES = 16
 _GPU: dict[str, Any] = {
@@ -14,11 +15,10 @@ _GPU: dict[str, Any] = {
 
 
 def _args(n: int, dtype: str, rng: np.random.Generator) -> dict[str, Any]:
-    if (name := np.dtype(dtype).name) in (
-        "int4",
-        "uint4",
-    ):  # a device holds two to a byte, and the kernels count whole elements
+    # A device holds two to a byte, and the kernels count whole elements.
+    if (name := np.dtype(dtype).name) in ("int4", "uint4"):
         raise kd.Error(f"copy takes no 4-bit type such as {name}. Use dtype=uint8 with half the n.")
+    require_room("copy", 2 * n * np.dtype(dtype).itemsize)
     x = (100 * rng.random(n, np.float32)).astype(dtype)
     return {"x": kd.In(x), "y": kd.Out(n, dtype, rtol=0, atol=0), "count": np.int64(n)}
 

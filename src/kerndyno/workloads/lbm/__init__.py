@@ -1,10 +1,12 @@
 """`lbm`: a step of the D3Q19 lattice Boltzmann method, as a problem and as a `Simulation`."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 import kerndyno as kd
+from kerndyno.workloads.memory import require_room
 
 from . import reference
 from .flow import TYPES, Flow
@@ -28,6 +30,7 @@ def _flow(nx: int, ny: int, nz: int, dtype: str, periodic: str) -> Flow:
 
 def _args(rng: np.random.Generator, **case: Any) -> dict[str, Any]:
     flow = _flow(**case)
+    require_room("lbm", 2 * math.prod(flow.lattice_shape) * np.dtype(flow.dtype).itemsize)
     source, seed = np.empty(flow.lattice_shape, flow.dtype), int(rng.integers(2**63))
 
     def fill(slab: slice) -> None:

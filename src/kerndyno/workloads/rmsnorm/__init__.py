@@ -6,6 +6,7 @@ import numpy as np
 
 import kerndyno as kd
 from kerndyno.workloads.baselines import baselines
+from kerndyno.workloads.memory import require_room
 
 # All compute in float32, so a 16-bit result is within one unit in the last place.
 _RTOL = {"float32": None, "float16": 2**-10, "bfloat16": 2**-7}
@@ -16,6 +17,7 @@ _BLOCKS = [64, 128, 256, 512, 1024]
 def _args(rows: int, cols: int, dtype: str, rng: np.random.Generator) -> dict[str, Any]:
     if dtype not in _RTOL or cols < 1 or max(rows, cols) >= 2**31:
         raise kd.Error(f"rmsnorm takes {', '.join(_RTOL)}, and 1 to 2^31 - 1 columns: not {rows} by {cols} {dtype}.")
+    require_room("rmsnorm", 2 * rows * cols * np.dtype(dtype).itemsize)
     # Rows differ in scale, so that another row's norm is wrong; in the smallest, epsilon matters.
     x = rng.random((rows, cols), np.float32)
     x -= 0.5

@@ -6,6 +6,7 @@ import numpy as np
 
 import kerndyno as kd
 from kerndyno.workloads.baselines import baselines
+from kerndyno.workloads.memory import require_room
 
 _TYPES = ["int32", "float32", "float64"]
 _VECTOR_BYTES = 16
@@ -14,6 +15,7 @@ _VECTOR_BYTES = 16
 def _args(n: int, dtype: str, rng: np.random.Generator) -> dict[str, Any]:
     if dtype not in _TYPES:
         raise kd.Error(f"scan takes the types {', '.join(_TYPES)}, not {dtype}.")
+    require_room("scan", 2 * n * np.dtype(dtype).itemsize)
     # Sums of -1, 0 and 1 are exact in any order. A tolerance could not see a dropped tile in a long float sum.
     x = rng.integers(-1, 2, n, np.int8).astype(dtype)
     return {"x": kd.In(x), "y": kd.Out(n, dtype, rtol=0, atol=0), "count": np.int64(n)}

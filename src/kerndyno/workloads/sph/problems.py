@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 import kerndyno as kd
+from kerndyno.workloads.memory import require_room
 
 from .fluid import MOST_PARTICLES, RADIUS_IN_SPACINGS, TYPES, Array, Fluid, stable_dt
 from .methods import METHODS
 from .reference import Neighbours
 
+_LEAST_BYTES_EACH = 48  # a position and a velocity, drawn as float64
 _SPACING, _REST_DENSITY, _SOUND_SPEED, _VISCOSITY, _GRAVITY = 0.01, 1000.0, 20.0, 0.1, 9.81
 # For each particle and each of its neighbours, as physics.h writes them. A root, a division or a maximum is one.
 DENSITY_FLOPS = 23
@@ -62,11 +64,13 @@ def _density_output(n: int, dtype: str) -> kd.Out:
 
 
 def _density_args(n: int, dtype: str, rng: np.random.Generator) -> dict[str, Any]:
+    require_room("sph-density", _LEAST_BYTES_EACH * n)
     fluid, position, _ = _block(n, dtype, rng)
     return {"fluid": kd.In(fluid.packed(dtype)), "position": kd.In(position), "density": _density_output(n, dtype)}
 
 
 def _step_args(n: int, dtype: str, rng: np.random.Generator) -> dict[str, Any]:
+    require_room("sph-step", _LEAST_BYTES_EACH * n)
     fluid, position, velocity = _block(n, dtype, rng)
     eps = float(np.finfo(dtype).eps)
     return {
