@@ -83,7 +83,10 @@ def _measure(invoke: Invoke, name: str, timing: Timing, settle: Callable[[Sample
     device = runner.device(device_in_use(str(getattr(name, "id", name))))
     backend = device._open()
     timing = for_device(timing, backend.info)
-    with locks.turn_on(backend.info), backend.sampler(Run((), (invoke,), timing.cache == "cold")) as sampler:
+    with (
+        locks.turn_for_users_code(backend.info),
+        backend.sampler(Run((), (invoke,), timing.cache == "cold")) as sampler,
+    ):
         sampler.wall()  # the first call may compile
         device._pacer.wake()
         timing = settle(sampler, timing)

@@ -154,7 +154,7 @@ class Device:
     def launch(self, program: Program, args: Sequence[Any] = (), launch: Launch | None = None) -> Launched:
         """Run once and wait. `args` holds buffers and NumPy scalars, in order."""
         dispatch, resources = self._dispatch(program, args, launch)
-        with locks.turn_on(self._info), self._open().sampler(Run((), (dispatch,), once=True)) as sampler:
+        with self._open().sampler(Run((), (dispatch,), once=True)) as sampler:
             batch = sampler.take(1)
         grid, block = dispatch.launch.grid, dispatch.launch.block
         return Launched(program.name, batch.spans_s[0], grid, block, batch.timer, resources)

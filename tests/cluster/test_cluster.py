@@ -1,5 +1,6 @@
 """Searches on a real Dask cluster."""
 
+import importlib
 import json
 import os
 import signal
@@ -151,6 +152,7 @@ def test_a_faster_device_never_picks_the_winner(cluster):
     (best,) = results.best
     assert (best.measured_on, (marks / str(best.config["I"])).read_text()) == ("cpu@a", "5")
     assert best.median_s < 0.02
+    assert any(note.startswith("cpu@b read slower than cpu@a") for note in results.notes)
 
 
 def test_sources_headers_and_modules_travel_and_inputs_are_made_there(cluster, tmp_path, monkeypatch):
@@ -256,3 +258,43 @@ def test_a_scheduler_that_is_not_there_or_no_dask(monkeypatch):
     monkeypatch.setattr(connecting, "find_spec", lambda name: None)
     with pytest.raises(kd.Error, match=r"pip install '\.\[distributed\]'"):
         tune(twice("cpu"), scheduler="")
+
+
+def test_a_worker_that_freezes_is_given_up(cluster, waiting, tmp_path, monkeypatch):
+    from kerndyno.tuning.cluster import link, roster
+
+    monkeypatch.setattr(roster, "SILENCE_S", 2.5)
+    monkeypatch.setattr(link, "_CLOSING_S", 0.5)
+    freeze = once(lambda label, count: count >= 20, lambda: cluster.workers["b"].send_signal(signal.SIGSTOP))
+    try:
+        results = tune(waiting, scheduler=cluster.client, store=tmp_path / "s.db", progress=freeze)
+    finally:
+        cluster.kill("b")
+    assert_each_once(results, tmp_path / "s.db")
+    assert "cpu@b was lost, and its trials were run again. It gave no answer in 2.5 s." in results.notes
+
+
+def test_what_fails_on_one_worker_alone_costs_no_config(cluster):
+    def double(x, K):
+        assert os.environ["SLOWNESS"] == "1", "b lacks something"
+        return {"y": 2 * x if K else x}
+
+    def args(n, rng):
+        assert os.environ["SLOWNESS"] == "1", "b lacks the data"
+        return twice_args(n, rng)
+
+    for options, words in (({}, "failed on cpu@b and passed on cpu@a"), ({"args": args}, "left out. On the worker b")):
+        problem = twice_problem([kd.Function(double, params={"K": range(8)})], **options)
+        results = tune(problem, scheduler=cluster.client, store=False)
+        assert statuses(results, "K") == {k: "ok" if k else "wrong" for k in range(8)}
+        assert [words in note for note in results.notes if "b lacks" in note] == [True]
+
+
+def test_a_module_that_the_worker_can_see_finds_the_data_beside_it(cluster, tmp_path, monkeypatch):
+    (tmp_path / "factor.txt").write_text("2")
+    (tmp_path / "reader_of_factors.py").write_text(
+        "import pathlib\ndef answer(x):\n    return x * int(pathlib.Path(__file__).with_name('factor.txt').read_text())"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    problem = twice_problem(twice("cpu").kernels, reference=importlib.import_module("reader_of_factors").answer)
+    assert tune(problem, scheduler=cluster.client).complete

@@ -92,6 +92,17 @@ def test_a_budget_in_seconds_ends_a_shared_search(three_cpus):
     assert 2 <= len({trial.config["K"] for trial in results.trials}) == len(results.trials) < 200
 
 
+def test_a_search_resumes_along_its_path_with_another_number_of_devices(monkeypatch):
+    cpu = backends.find("cpu")
+    monkeypatch.setattr(
+        backends, "_discover", lambda _: [dataclasses.replace(cpu, id=f"cpu:{i}", index=i) for i in range(3)]
+    )
+    problem = twice_problem([kd.Function(lambda x, A, B: {"y": 2 * x}, params={"A": range(30), "B": range(30)})])
+    first = tune(problem, "cpu:all", budget=30)
+    again = tune(problem, ["cpu:0", "cpu:1"], budget=30)
+    assert sorted(str(trial.config) for trial in again.trials) == sorted(str(trial.config) for trial in first.trials)
+
+
 def test_two_processes_never_time_at_once_and_both_get_turns(tmp_path, lock_dir, monkeypatch):
     log = tmp_path / "log"
 
@@ -159,10 +170,11 @@ def test_measuring_in_this_process_takes_a_turn_and_may_be_nested():
     cpu, seen = backends.find("cpu"), []
 
     def inner():
-        return kd.measure(lambda: None, "cpu", timing=kd.Timing(warmup=0, runs=1))
+        with ThreadPoolExecutor() as other:
+            return other.submit(kd.measure, lambda: None, "cpu", timing=kd.Timing(warmup=0, runs=1)).result()
 
     kd.measure(lambda: seen.append(inner() and is_free(cpu)), "cpu", timing=kd.Timing(warmup=0, runs=1))
-    assert set(seen) == {False}
+    assert (set(seen), locks.IN_TURN in os.environ) == ({False}, False)
     problem = twice_problem([kd.Function(lambda x: inner() and {"y": 2 * x})], check=lambda: bool(inner()))
     assert [trial.status for trial in kd.bench(problem, timing=QUICK, timeout_s=20).trials] == ["ok"]
 

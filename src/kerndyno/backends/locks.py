@@ -14,7 +14,7 @@ from pathlib import Path
 from kerndyno.backends.protocol import DeviceInfo
 from kerndyno.spec.errors import Error
 
-# Set for a worker: it runs users' code only in its parent's turn, and would wait for that turn to end for ever.
+# Set where code runs only in another's turn, as a worker's does: it would wait for that turn to end for ever.
 IN_TURN = "KERNDYNO_IN_TURN"
 _PATIENCE_S = 5.0
 _this_thread = threading.local()
@@ -25,6 +25,19 @@ Claims = Sequence[tuple[str, int]]
 def turn_on(device: DeviceInfo) -> AbstractContextManager[None]:
     """Wait until no other thread or process has the device, and keep them out."""
     return _holding(_claims(device), device.id)
+
+
+@contextmanager
+def turn_for_users_code(device: DeviceInfo) -> Iterator[None]:
+    """A turn that the threads and processes started meanwhile share, for they could not wait for its end."""
+    with turn_on(device):
+        outermost = IN_TURN not in os.environ
+        os.environ[IN_TURN] = "1"
+        try:
+            yield
+        finally:
+            if outermost:
+                os.environ.pop(IN_TURN, None)
 
 
 def while_compiling() -> AbstractContextManager[None]:
@@ -57,6 +70,7 @@ def _claims(device: DeviceInfo) -> Claims:
 
 @contextmanager
 def _holding(claims: Claims, what: str) -> Iterator[None]:
+    """A thread may ask again for what it has, as a progress callback that measures would."""
     own: set[str] = vars(_this_thread).setdefault("names", set())
     new = [] if IN_TURN in os.environ else [claim for claim in claims if claim[0] not in own]
     with ExitStack() as held:

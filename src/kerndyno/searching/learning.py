@@ -29,8 +29,7 @@ _SAMPLING_WORK = 60_000
 class Learner:
     """Its choices do not depend on the budget, so a longer search begins with the configs of a shorter one."""
 
-    def __init__(self, space: Space, budget: int, rng: random.Random, start: Sequence[Point], width: int) -> None:
-        self._least_batch = max(_BATCH, _PER_DEVICE * width)
+    def __init__(self, space: Space, budget: int, rng: random.Random, start: Sequence[Point]) -> None:
         self._space, self._budget, self._rng, self._start = space, budget, rng, start
         self._sampler = space.sample(rng)
         self._asked: set[Point] = set()
@@ -38,12 +37,12 @@ class Learner:
         self._costs: dict[Point, float] = {}
         self._reserve: list[Point] = []
 
-    def ask(self) -> list[Config]:
+    def ask(self, width: int = 1) -> list[Config]:
         left = self._budget - len(self._asked)
         if left <= 0:
             return []
         self._remember()
-        size = max(min(len(self._asked) // 16, _LARGEST_BATCH), self._least_batch)
+        size = max(min(len(self._asked) // 16, _LARGEST_BATCH), _BATCH, _PER_DEVICE * width)
         if not self._asked:
             batch = self._filled(self._start, size)
         elif len(set(self._costs.values())) < 2:  # nothing to learn from yet

@@ -16,37 +16,32 @@ _BATCH = 512
 
 
 class Strategy(Protocol):
-    def ask(self) -> list[Config]:
-        """The next batch of valid configs, none of them given before. Empty once the budget or the space is spent."""
+    def ask(self, width: int = 1) -> list[Config]:
+        """The next batch of valid configs, none of them given before. Empty once the budget or the space is spent.
+
+        `width` is how many configs the caller can try at once.
+        """
 
     def tell(self, config: Config, cost: float | None) -> None:
         """The cost of a config, or None if it failed. Tell the whole batch, in any order, before asking again."""
 
 
 def make_strategy(
-    name: str,
-    space: Space,
-    budget: int,
-    seed: int,
-    start: Sequence[Mapping[str, Any]] = (),
-    *,
-    anytime: bool = False,
-    width: int = 1,
+    name: str, space: Space, budget: int, seed: int, start: Sequence[Mapping[str, Any]] = (), *, anytime: bool = False
 ) -> Strategy:
     """A search of at most `budget` configs that begins with those of `start` that are in the space.
 
     `anytime` says that the caller may stop before the budget is spent, so that order matters even in a small space.
-    `width` is how many configs the caller can try at once.
     """
     if name not in STRATEGIES:
         raise Error(f"There is no strategy {name!r}. {suggest(str(name), STRATEGIES)}")
     budget, rng = whole_number(budget, "budget", least=1), random.Random(str(whole_number(seed, "seed")))
     first = list(dict.fromkeys(point for config in start if (point := space.point(config)) is not None))
     if name == "random":
-        return Sweep(space, chain(first, space.sample(rng)), budget, width)
+        return Sweep(space, chain(first, space.sample(rng)), budget)
     if name == "exhaustive" or (not anytime and space.count(budget, quick=True) is not None):
-        return Sweep(space, chain(first, _in_order(space, rng)), budget, width)
-    return Learner(space, budget, rng, first, width)
+        return Sweep(space, chain(first, _in_order(space, rng)), budget)
+    return Learner(space, budget, rng, first)
 
 
 def whole_number(value: Any, what: str, least: int | None = None) -> int:
@@ -58,12 +53,11 @@ def whole_number(value: Any, what: str, least: int | None = None) -> int:
 class Sweep:
     """Hands out points in a given order, whatever they cost."""
 
-    def __init__(self, space: Space, points: Iterator[Point], budget: int, width: int) -> None:
-        self._batch = _BATCH * width
+    def __init__(self, space: Space, points: Iterator[Point], budget: int) -> None:
         self._configs = map(space.config, islice(_without_repeats(points), min(budget, 2**62)))
 
-    def ask(self) -> list[Config]:
-        return list(islice(self._configs, self._batch))
+    def ask(self, width: int = 1) -> list[Config]:
+        return list(islice(self._configs, _BATCH * width))
 
     def tell(self, config: Config, cost: float | None) -> None:
         pass

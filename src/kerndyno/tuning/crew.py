@@ -19,9 +19,10 @@ T = TypeVar("T")
 # The index of a work, what came of it, and the name of the stand.
 Finished = tuple[int, Screened, str]
 
+NOWHERE = ""  # the stand of a config that no stand survived
 _MOST_LOSSES = 3  # of stands, to one config or one task of the lead
 _MOST_PER_CORE = 4
-_POLL_S = 0.2
+_POLL_S, _ENDING_S = 0.2, 1.0
 
 
 class Reserve(Protocol):
@@ -30,7 +31,7 @@ class Reserve(Protocol):
     def recruits(self, needed: bool) -> list[Stand]:
         """The stands that have become ready. If one is `needed`, it waits for one, or raises."""
 
-    def lose(self, stand: Stand, cause: str) -> None: ...
+    def lose(self, stand: Stand, cause: str, for_good: bool) -> None: ...
 
     def notes(self) -> list[str]:
         """What was left out or lost."""
@@ -104,7 +105,11 @@ class Crew:
                     waiting.extendleft(index for index in reversed(undone) if losses[index] < _MOST_LOSSES)
                     message = f"{_MOST_LOSSES} workers were lost while they had it. The last: {event}"
                     for index in (index for index in undone if losses[index] == _MOST_LOSSES):
-                        yield index, (None, Outcome("crashed", message, lasting=False)), stand.name
+                        yield index, (None, Outcome("crashed", message, lasting=False)), NOWHERE
+                elif isinstance(event, Error) and self._reserve and stand is not self.lead:
+                    # If the fault is the problem's and not this worker's, the lead will meet it too.
+                    self._lose(stand, str(event), for_good=True)
+                    waiting.extendleft(reversed(shifts.pop(stand).left))
                 else:
                     del shifts[stand]
                     failure = failure or event
@@ -122,10 +127,10 @@ class Crew:
         if self._reserve:
             self.stands += self._reserve.recruits(needed=not self.stands)
 
-    def _lose(self, stand: Stand, cause: str) -> None:
+    def _lose(self, stand: Stand, cause: str, for_good: bool = False) -> None:
         if stand in self.stands and self._reserve:
             self.stands.remove(stand)
-            self._reserve.lose(stand, cause)
+            self._reserve.lose(stand, cause, for_good)
 
 
 def _share_size(left: int, stands: int, cores: int, hurried: bool) -> int:
@@ -169,6 +174,6 @@ class _Shift:
         self._thread.start()
 
     def end(self) -> None:
-        while self._thread.is_alive():
-            self._stand.interrupt()
-            self._thread.join(0.05)
+        """One that is still waiting for its device is left to it: it will run nothing."""
+        self._stand.interrupt()
+        self._thread.join(_ENDING_S)

@@ -60,6 +60,7 @@ class Field:
         self.candidates: dict[str, Candidate] = {}
         self.context = digest(station.machine, station.timing, timing, data.digest)
         self.finals_stand: str | None = None
+        self.notes: list[str] = []
         self._screening = Screening(self.order(None if station.settings.once else timing), prune, known=self.candidates)
         self._scales: dict[str, float] = {}
 
@@ -93,20 +94,8 @@ class Field:
         """What its time in the search must be multiplied by to be the lead's."""
         return self._scales.get(candidate.stand, 1.0)
 
-    def calibrate(self) -> None:
-        """Time each other stand's best on the lead, so that no config is kept from the finals by a slower card."""
-        lead, self._scales = self.station.crew.lead.name, {}
-        for candidate in sorted(self.candidates.values(), key=lambda candidate: candidate.time_s):
-            if candidate.stand == lead or candidate.stand in self._scales or not candidate.outcome.measurement:
-                continue
-            key = digest(self.context, "scale", lead, candidate.identity, candidate.time_s)
-            if not (record := self.station.recall(key)):
-                outcome = self._screen(candidate.plan)
-                if not outcome.measurement:
-                    self.settle(candidate, outcome)
-                    continue
-                self.station.remember(key, "scale", record := {"time_s": outcome.measurement.time_s})
-            self._scales[candidate.stand] = record["time_s"] / candidate.time_s
+    def set_scales(self, scales: dict[str, float]) -> None:
+        self._scales = scales
         self._find_leaders()
 
     def revive(self) -> None:
@@ -121,7 +110,7 @@ class Field:
                 and measured
                 and measured.min_s * self.scale(candidate) < (leader_s or math.inf) * PRUNE_FACTOR / 2
             ):
-                self.settle(candidate, self._screen(candidate.plan))
+                self.settle(candidate, self.screen(candidate.plan))
 
     def settle(self, candidate: Candidate, outcome: Outcome) -> None:
         """Replace a candidate's outcome with one from the lead, here and in the store."""
@@ -146,7 +135,8 @@ class Field:
         self.station.has_measured = True
         return self.station.take_turn().lead.run(data or self.data, jobs)
 
-    def _screen(self, plan: Plan) -> Outcome:
+    def screen(self, plan: Plan) -> Outcome:
+        """Once more, on the lead."""
         return self.run(plan, self._screening.order_for(plan))
 
     def _key(self, plan: Plan) -> str:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from kerndyno.measuring import statistics
 from kerndyno.measuring.timing import Measurement, Timing, pooled
 from kerndyno.tuning.case_data import CaseFacts
+from kerndyno.tuning.fairness import calibrate, confirm_failures
 from kerndyno.tuning.field import Candidate, Field
 from kerndyno.tuning.keys import digest
 from kerndyno.tuning.messages import Order, Outcome
@@ -39,7 +40,8 @@ def hold_finals(field: Field, fresh: Fresh | None, occasion: object = None) -> N
 def _hold(field: Field, fresh: Fresh | None, occasion: object) -> None:
     while True:
         lead = field.station.crew.lead
-        field.calibrate()
+        confirm_failures(field, lead.name)
+        calibrate(field, lead.name)
         field.revive()
         for candidate in field.candidates.values():
             candidate.final = candidate.noise = None

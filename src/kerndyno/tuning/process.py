@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -29,7 +30,7 @@ class Worker(Protocol):
         """Wait until it uses neither the device nor the host's cores."""
 
     def interrupt(self) -> None:
-        """From another thread: end what it is running."""
+        """From another thread: end what it is running, and run no more."""
 
     def close(self) -> None: ...
 
@@ -60,15 +61,24 @@ class WorkerProcess:
         self._device = device
         # Now, so that it starts and imports while the first case is prepared.
         self._child: _Life | None = _Life(device, libraries)
-        self.generation = 0
+        self.generation, self._interrupted = 0, False
 
     def run(self, data: CaseData, request: RunJob | CompileAhead, timeout_s: float) -> Outcome:
-        with locks.turn_on(self._device):
+        def judge(question: Judge) -> str | None:
+            turn.close()  # the problem's `check` may take long, or need the device itself
+            verdict = data.judge(question.outputs)
+            turn.enter_context(locks.turn_on(self._device))
+            return verdict
+
+        with ExitStack() as turn:
+            turn.enter_context(locks.turn_on(self._device))
+            if self._interrupted:
+                raise Error("The run has been interrupted.")
             try:
                 child = self._with_case(data)
             except InvalidLaunch as error:  # a buffer past the device's limit
                 return Outcome("invalid", str(error))
-            outcome = _ask(child, data, request, timeout_s)
+            outcome = _ask(child, judge, request, timeout_s)
             if outcome.spoils_worker:
                 self.close()
         return outcome
@@ -84,6 +94,7 @@ class WorkerProcess:
                 self._set_up("start" if not self._child.ready else "free its buffers", Rest())
 
     def interrupt(self) -> None:
+        self._interrupted = True
         if child := self._child:
             child.kill()
 
@@ -121,13 +132,15 @@ class WorkerProcess:
             raise OutOfMemory(f"The worker could not {task} on {self._device.id}. {error}") from None
 
 
-def _ask(child: _Life, data: CaseData, request: RunJob | CompileAhead, timeout_s: float) -> Outcome:
+def _ask(
+    child: _Life, judge: Callable[[Judge], str | None], request: RunJob | CompileAhead, timeout_s: float
+) -> Outcome:
     try:
         child.send(request)
         deadline = time.monotonic() + timeout_s
         while isinstance(reply := child.receive(deadline - time.monotonic()), Judge):
             paused = time.monotonic()
-            child.send(data.judge(reply.outputs))
+            child.send(judge(reply))
             deadline += time.monotonic() - paused
     except TimeoutError:
         message = f"It did not finish within {timeout_s:g} s. If it is only slow, raise --timeout."
@@ -150,7 +163,7 @@ class InProcess:
 
     def run(self, data: CaseData, request: RunJob | CompileAhead, timeout_s: float) -> Outcome:
         judge = (lambda question: data.judge(question.outputs)) if data.layout.has_check else None
-        with locks.turn_on(self._device):
+        with locks.turn_for_users_code(self._device):
             self._executor.load(data.layout.mapped(data.descriptor), judge)
             return self._executor.run(request)
 

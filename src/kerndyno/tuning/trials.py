@@ -50,7 +50,7 @@ def _trial(field: Field, entry: Entry, order: int) -> Trial:
         resources=outcome.resources,
         same_as=None if entry is candidate.entries[0] else candidate.plan.config,
         noise=candidate.noise,
-        measured_on=stand if field.station.crew.is_shared or stand != field.station.device.id else None,
+        measured_on=stand if stand and (field.station.crew.is_shared or stand != field.station.device.id) else None,
         **(_figures(field, measurement) if measurement else {}),
     )
 

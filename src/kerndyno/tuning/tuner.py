@@ -152,7 +152,7 @@ class Tuner:
         budgets = _share_out(budget, {n: size for n, size in sizes.items() if not self._planners[n].kernel.baseline})
         budgets |= {name: min(budget, size or budget) for name, size in sizes.items() if name not in budgets}
         total = sum(budgets.values()) if max(budgets.values()) < _UNLIMITED // len(budgets) else None
-        timed, width = settings.budget_s is not None, len(self._station.crew.stands)
+        timed = settings.budget_s is not None
         searches = {
             name: make_strategy(
                 settings.strategy,
@@ -161,14 +161,14 @@ class Tuner:
                 settings.seed,
                 self._starts(name, data),
                 anytime=timed,
-                width=width,
             )
             for name, space in spaces.items()
         }
         deadline = time.monotonic() + (settings.budget_s or math.inf)
         self._station.report(f"Tuning {data.label}", 0, total)
         while time.monotonic() < deadline:
-            asked = [[(name, config) for config in search.ask()] for name, search in searches.items()]
+            width = self._width(field)
+            asked = [[(name, config) for config in search.ask(width)] for name, search in searches.items()]
             # Kernels take turns, so that a budget in seconds reaches all of them.
             in_turn = sorted((pair for pairs in asked for pair in enumerate(pairs)), key=lambda pair: pair[0])
             if not in_turn:
@@ -186,6 +186,23 @@ class Tuner:
             of = f"{size:,}" if size else "a larger space of"
             self._notes.append(f"{data.label} on {self.device.id}: tried {tried:,} of {of} configs, within the budget.")
 
+    def _width(self, field: Field) -> int:
+        """How many devices the next batch is for. It is stored, so that a search resumes along the same path."""
+        station = self._station
+        if not station.crew.is_shared:
+            return 1
+        key = digest(
+            field.context,
+            "width",
+            self.source_hash,
+            station.settings.strategy,
+            station.settings.seed,
+            len(field.entries),
+        )
+        if not (record := station.recall(key)):
+            station.remember(key, "width", record := {"devices": max(1, len(station.crew.stands))})
+        return int(record["devices"])
+
     def _finish(self, field: Field) -> list[Trial]:
         started, self._fresh = self._fresh, None
 
@@ -200,6 +217,7 @@ class Tuner:
             return data, replan
 
         hold_finals(field, fresh if field.data.checked else None)
+        self._notes += field.notes
         return self._trials(field)
 
     def _trials(self, field: Field) -> list[Trial]:

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import signal
 import sys
 import tempfile
@@ -47,7 +48,7 @@ class Offer:
 
 
 class Agent:
-    """Each method is a request, and yields its replies."""
+    """The methods that yield are its requests, and yield their replies."""
 
     def __init__(self, stack: ExitStack) -> None:
         self._stack = stack
@@ -76,7 +77,9 @@ class Agent:
                 info, tuple(problems), machine_key(replace(info, id=info.backend)), host.cores(), library_versions()
             )
 
-    def open(self, device: DeviceInfo, timeout_s: float, modules: dict[str, bytes], problems: bytes) -> Iterator[None]:
+    def open(
+        self, device: DeviceInfo, timeout_s: float, modules: list[luggage.Module], problems: bytes
+    ) -> Iterator[None]:
         luggage.unpack_modules(modules, self._root / "modules")
         self._device, self._compiler = device, backends.api(device.backend).make_compiler(device)
         self._stand: Stand = self._stack.enter_context(local_crew([device], Settings(timeout_s=timeout_s))).lead
@@ -110,12 +113,12 @@ class Agent:
                 known.update([identity] if identity else [])
                 if outcome:
                     screening.note(work, outcome)
-                yield (identity, outcome and self._as_at_home(work, outcome)), self._state(data)
+                yield (identity, outcome and self._as_at_home(outcome)), self._state(data)
 
     def run(self, recipe: Recipe, jobs: Sequence[tuple[Work, Order]]) -> Iterator[tuple[list[Outcome], Any]]:
         data = self._case(recipe)
         outcomes = self._stand.run(data, [(self._local(work), order) for work, order in jobs])
-        yield [self._as_at_home(work, one) for (work, _), one in zip(jobs, outcomes, strict=False)], self._state(data)
+        yield [*map(self._as_at_home, outcomes)], self._state(data)
 
     def ceiling(self, name: Ceiling) -> Iterator[float]:
         yield self._stand.ceiling(name)
@@ -132,9 +135,12 @@ class Agent:
         unit = work.variant.unit
         return replace(work, variant=replace(work.variant, unit=self._units.get(unit.digest, unit)))
 
-    def _as_at_home(self, work: Work, outcome: Outcome) -> Outcome:
-        """With the paths that the user knows."""
-        return replace(outcome, message=outcome.message.replace(str(self._root / work.variant.unit.digest), ""))
+    def _as_at_home(self, outcome: Outcome) -> Outcome:
+        return replace(outcome, message=self.without_copies(outcome.message))
+
+    def without_copies(self, text: str) -> str:
+        """With the paths that the user knows, not those of the copies here."""
+        return re.sub(rf"{re.escape(str(self._root))}/(modules/|[0-9a-f]{{32}})", "", text)
 
     def _case(self, recipe: Recipe) -> CaseData:
         """One case is kept with its usual inputs, and one with fresh ones."""
@@ -162,7 +168,7 @@ def main(channel: int, lifeline: int) -> None:
                 for reply in getattr(agent, method)(*args):
                     connection.send((pickle.dumps(reply), False))
             except Error as error:
-                last = pickle.dumps(error)
+                last = pickle.dumps(type(error)(agent.without_copies(str(error))) if agent else error)
             except Exception:
                 last = pickle.dumps(Error(f"kerndyno's agent failed. This is a fault in it:\n{traceback.format_exc()}"))
             connection.send((last, True))

@@ -1,9 +1,11 @@
 """The client's line to one agent, made of Dask tasks that are tied to its worker."""
 
 import contextlib
+import math
 import pickle
 import sys
 import threading
+import time
 import uuid
 from collections.abc import Callable, Generator
 from concurrent.futures import CancelledError
@@ -15,7 +17,6 @@ from kerndyno.spec.errors import Error
 from kerndyno.tuning.stand import Lost
 
 _CLOSING_S = 8.0
-_GONE = "The Dask worker is gone."
 
 
 def _opener() -> Callable[[], object]:
@@ -42,9 +43,16 @@ class Link:
 
     def __init__(self, client: Any, address: str) -> None:
         self._client, self.address, self.name = client, address, address
-        self._exchanges, self._cut, self._closing = 0, False, threading.Lock()
+        self._exchanges, self._closing = 0, threading.Lock()
+        self._cut = ""  # why
+        self._asked_at = math.inf
         self._awaited: set[Any] = set()
         self._relay = self._submit(_opener())
+
+    @property
+    def silent_s(self) -> float:
+        """How long an exchange has been waiting for its answer."""
+        return time.monotonic() - self._asked_at
 
     def require_kerndyno(self) -> None:
         if refusal := self._result(lambda relay: relay if isinstance(relay, str) else None):
@@ -59,9 +67,11 @@ class Link:
         request: bytes | None = pickle.dumps((method, args))
         done = False
         while not done:
+            self._asked_at = time.monotonic()
             answer = self._result(methodcaller("exchange", self._exchanges, request))
+            self._asked_at = math.inf
             if isinstance(answer, str):
-                self.cut()
+                self.cut(answer)
                 raise Lost(answer)
             self.name, replies, done = answer
             self._exchanges, request = self._exchanges + 1, None
@@ -70,9 +80,9 @@ class Link:
                     raise type(reply)(f"On the worker {self.name}: {reply}")
                 yield reply
 
-    def cut(self) -> None:
+    def cut(self, cause: str = "The Dask worker is gone.") -> None:
         """From any thread: whoever waits on the link gets Lost. Dask would wait for ever for a worker that is gone."""
-        self._cut = True
+        self._cut, self._asked_at = self._cut or cause, math.inf
         for future in list(self._awaited):
             with contextlib.suppress(Exception):  # the scheduler is gone, and its tasks with it
                 future.cancel()
@@ -96,17 +106,14 @@ class Link:
 
     def _result(self, task: Callable[[Any], Any]) -> Any:
         """With no timeout: one that struck while Dask fetched several results would spoil the others' too."""
-        if self._cut:
-            raise Lost(_GONE)
-        self._awaited.add(future := self._submit(task, self._relay))
-        try:
-            if not self._cut:
-                return future.result()
-            cause = _GONE
-        except (Exception, CancelledError) as error:
-            cause = _GONE if self._cut else f"Dask says: {error!r}"
-        finally:
-            self._awaited.discard(future)
-            future.release()
-        self.cut()
-        raise Lost(cause)
+        if not self._cut:
+            self._awaited.add(future := self._submit(task, self._relay))
+            try:
+                if not self._cut:
+                    return future.result()
+            except (Exception, CancelledError) as error:
+                self.cut(f"Dask says: {error!r}")
+            finally:
+                self._awaited.discard(future)
+                future.release()
+        raise Lost(self._cut)

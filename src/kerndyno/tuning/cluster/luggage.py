@@ -1,6 +1,7 @@
 """The user's files that travel with a job: the headers of its kernels, and the modules behind its callbacks."""
 
 import dataclasses
+import importlib
 import os
 import sys
 from dataclasses import dataclass
@@ -76,8 +77,17 @@ def unpack_headers(unit: Unit, headers: Headers, root: Path) -> Unit:
     )
 
 
-def pack_modules() -> dict[str, bytes]:
-    """The user's modules that have been imported, and the rest of their packages, by their paths below sys.path.
+@dataclass(frozen=True)
+class Module:
+    """A top-level module or package: the folder of sys.path that holds it, and its files by their paths from there."""
+
+    name: str
+    root: Path
+    files: dict[Path, bytes]
+
+
+def pack_modules() -> list[Module]:
+    """The user's modules that have been imported, and the rest of their packages.
 
     A package with compiled parts stays behind: it must be installed on the workers.
     """
@@ -85,20 +95,35 @@ def pack_modules() -> dict[str, bytes]:
     for name, module in list(sys.modules.items()):
         if name != "__main__" and is_users(file := getattr(module, "__dict__", {}).get("__file__")):
             tops.setdefault(name.partition(".")[0], []).append(Path(str(file)))
-    files: dict[str, bytes] = {}
+    modules = []
     for top, loaded in tops.items():
         if not (spec := PathFinder.find_spec(top)) or any(path.suffix != ".py" for path in loaded):
             continue
         for place in map(Path, spec.submodule_search_locations or [spec.origin or ""]):
             whole = place.rglob("*.py") if (place / "__init__.py").is_file() else loaded
             inside = (path for path in whole if path.is_relative_to(place) and path.is_file())
-            files |= {os.path.relpath(path, place.parent): path.read_bytes() for path in inside}
-    return files
+            modules.append(
+                Module(top, place.parent, {path.relative_to(place.parent): path.read_bytes() for path in inside})
+            )
+    return modules
 
 
-def unpack_modules(files: dict[str, bytes], folder: Path) -> None:
-    """They come first on the path, so that no older copy on this machine is taken for them."""
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
+def unpack_modules(modules: list[Module], folder: Path) -> None:
+    """Where this machine has the very same files, they serve, with the data beside them. Copies go before all."""
     sys.path.insert(0, str(folder))
+    for module in modules:
+        if not _is_here(module):
+            for name, content in module.files.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_bytes(content)
+    importlib.invalidate_caches()
+
+
+def _is_here(module: Module) -> bool:
+    try:
+        if any((module.root / name).read_bytes() != content for name, content in module.files.items()):
+            return False
+    except OSError:
+        return False
+    sys.path.append(str(module.root))
+    return PathFinder.find_spec(module.name) == PathFinder.find_spec(module.name, [str(module.root)])

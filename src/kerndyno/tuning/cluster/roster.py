@@ -24,6 +24,7 @@ from kerndyno.tuning.stand import Lost, Stand
 from kerndyno.tuning.station import Settings, Staffing
 
 PATIENCE_S = 60.0  # with no worker at all
+SILENCE_S = 30.0  # a relay answers within a second, however long its agent takes
 _STRAGGLERS_S = 20.0  # at the start, for workers that are slow to answer; they can still join later
 _ROLL_CALL_S, _POLL_S = 0.5, 0.1
 _MOST_RESTARTS = 5  # of an agent, with no trial finished in between
@@ -54,7 +55,7 @@ class Roster:
         self._losses: list[str] = []
         self._present = self._addresses()
         self._failure: Error | None = None
-        self._threads.submit(self._watch)
+        threading.Thread(target=self._watch, name="kerndyno-roll-call", daemon=True).start()
 
     def staff(self) -> Staffing:
         """From the workers that are there now. With the same workers, each crew has the same lead every time."""
@@ -100,6 +101,10 @@ class Roster:
             self._hiring[self._threads.submit(self._hire, place[0], [stand.offer])] = place[0]
         elif self._restarts[place] >= _MOST_RESTARTS:
             self._refusals[stand.link.name] = f"On the worker {stand.link.name}: {cause}"
+
+    def dismiss(self, stand: RemoteStand, cause: str) -> None:
+        self._refusals[stand.name] = cause
+        stand.link.close()
 
     def notes(self) -> list[str]:
         late = [
@@ -159,6 +164,8 @@ class Roster:
             for link in links:
                 if link.address not in self._present:
                     link.cut()
+                elif link.silent_s > SILENCE_S:  # Dask takes minutes to give up on a machine that has frozen
+                    link.cut(f"It gave no answer in {SILENCE_S:g} s.")
 
     def _addresses(self) -> set[str]:
         try:
@@ -203,9 +210,9 @@ class _Reserve:
     def recruits(self, needed: bool) -> list[Stand]:
         return [RemoteStand(link, offer, self._tools) for link, offer in self._roster.take(self._kind, needed)]
 
-    def lose(self, stand: Stand, cause: str) -> None:
+    def lose(self, stand: Stand, cause: str, for_good: bool) -> None:
         assert isinstance(stand, RemoteStand)
-        self._roster.replace(stand, cause)
+        (self._roster.dismiss if for_good else self._roster.replace)(stand, cause)
 
 
 def _kind(offer: Offer) -> Hashable:
