@@ -1,9 +1,10 @@
 """How a search scales over Dask workers whose devices are SIMULATED: each run only waits, for 4 to 400 ms.
 
-python benchmarks/cluster.py [WORKERS] [CONFIGS]
+python benchmarks/cluster.py [WORKERS] [CONFIGS] [STRATEGY...]
 
 Needs the `distributed` extra. It shows what sharing a search costs, and nothing about real devices or a network. The
 scheduler and the workers are real, on 127.0.0.1. The times are those of the whole `kd.tune`, finals included.
+A strategy other than `exhaustive` gets a budget of half the configs.
 """
 
 import logging
@@ -57,7 +58,7 @@ def seconds(workers, configs, strategy):
 
 if __name__ == "__main__":
     given = [int(word) for word in sys.argv[1:3]]
-    workers, configs = given + [16, 2000][len(given) :]
+    workers, configs = given + [16, 3000][len(given) :]
     for strategy in sys.argv[3:] or ["exhaustive"]:
         many = seconds(workers, configs, strategy)
         print(f"{workers} simulated devices are {seconds(1, configs, strategy) / many:.1f} times as fast as one.")
