@@ -234,9 +234,11 @@ class Devices(list[Device]):
     missing: dict[str, str]
 
 
-def devices() -> Devices:
-    """Every device that can be used, best first."""
-    found, missing = backends.survey()
+def devices(names: Sequence[str] | None = None) -> Devices:
+    """Every device that can be used, best first; or those that are named, as `--device` names them."""
+    found, missing = (
+        ([info for name in listed(names) for info in backends.find_all(name)], {}) if names else backends.survey()
+    )
     result = Devices(_device(info.id) for info in found)
     result.missing = missing
     return result

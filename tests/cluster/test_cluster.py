@@ -101,7 +101,8 @@ def test_the_client_is_killed_and_started_again(cluster, waiting, tmp_path):
     before = stored(store)
     assert len(before) < 60
     wait_for(lambda: not cluster.started_by("a") and not cluster.started_by("b"), 20)
-    subprocess.run([*command, "--json", out], check=True, capture_output=True)
+    bare = os.environ | {"CC": "no-such-compiler"}  # a client needs no device of its own
+    subprocess.run([*command, "--json", out], check=True, capture_output=True, env=bare)
     results = kd.Results.load(out)
     assert_each_once(results, store)
     assert len(set(before) - set(stored(store))) <= 2  # what the finals measured again, having been pruned
@@ -231,6 +232,8 @@ def test_errors_name_the_worker_and_the_cause(cluster, monkeypatch):
         tune(twice_problem(twice("cpu").kernels, reference=lambda x: 1 // 0), scheduler=cluster.client)
     with pytest.raises(kd.Error, match=r"(?s)No worker of the cluster can run this.*There is no device 'cpu:3'"):
         tune(twice("cpu"), "cpu:3", scheduler=cluster.client)
+    with pytest.raises(kd.Error, match=r"No worker has the device 'cdua'.*Did you mean 'cuda'"):
+        tune(twice("cpu"), ["cpu", "cdua"], scheduler=cluster.client)
     monkeypatch.setattr(kd, "__version__", "99")
     with pytest.raises(kd.Error, match=r"It has kerndyno .*\. Install kerndyno 99 on Python"):
         tune(twice("cpu"), scheduler=cluster.client)

@@ -17,6 +17,8 @@ from kit import QUICK, TWICE, children, cli, on, statuses, tune, twice, twice_pr
 import kerndyno as kd
 from kerndyno import backends
 from kerndyno.backends import locks
+from kerndyno.results.tables.document import Contents
+from kerndyno.results.tables.table import contents_of
 
 LOGGING = """
 import time
@@ -62,8 +64,19 @@ def test_one_model_shares_a_search_and_another_gets_its_own(three_cpus):
 
 def test_bench_times_each_device_and_a_table_has_each_model(three_cpus):
     assert [t.device for t in kd.bench(twice("cpu"), "cpu:all", timing=QUICK).trials] == ["cpu:0", "cpu:1", "cpu:2"]
+    assert [one.model for one in kd.devices(["cpu:2", "cpu:all"])] == ["Y", "X", "X", "Y"]
     document = json.dumps(kd.make_table(twice("cpu"), "cpu:all", timing=QUICK).to_dict())
     assert [name in document for name in ("cpu:0", "cpu:1", "cpu:2")] == [True, False, True]
+
+
+def test_a_table_with_a_section_for_each_device_of_one_model_still_holds(three_cpus):
+    (first,), (second,) = (
+        contents_of(kd.make_table(twice("cpu"), name, timing=QUICK)).sections for name in ("cpu:0", "cpu:1")
+    )
+    both = kd.Table(Contents((first, second), 0.02))
+    verdict = kd.check_table(both, twice("cpu"), timing=QUICK)
+    assert not verdict.stale
+    assert [name in verdict.summary() for name in ("on cpu:0", "on cpu:1", "not found")] == [True, True, False]
 
 
 def test_an_interrupt_ends_all_workers_at_once(three_cpus, tmp_path):

@@ -41,7 +41,7 @@ def selftest(device: options.Devices = None, json: options.JsonFile = None) -> N
     """Check that each device compiles, runs, checks and times as it should. By default, every device."""
     output.require_json_target(json)
     console, findings = output.console(json), []
-    for one in [kd.device(name) for name in device] if device else kd.devices():
+    for one in kd.devices(device):
         console.print(f"{one.id}: {one.model}", style="bold")
         for finding in kd.selftest(one.id):
             console.print(

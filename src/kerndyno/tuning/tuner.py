@@ -1,4 +1,4 @@
-"""`Tuner`: searches, races and benchmarks one problem's kernels on one device."""
+"""`Tuner`: searches, races and benchmarks one problem's kernels on one model of device."""
 
 import math
 import time
@@ -155,12 +155,7 @@ class Tuner:
         timed = settings.budget_s is not None
         searches = {
             name: make_strategy(
-                settings.strategy,
-                space,
-                budgets[name],
-                settings.seed,
-                self._starts(name, data),
-                anytime=timed,
+                settings.strategy, space, budgets[name], settings.seed, self._starts(name, data), anytime=timed
             )
             for name, space in spaces.items()
         }
@@ -191,14 +186,8 @@ class Tuner:
         station = self._station
         if not station.crew.is_shared:
             return 1
-        key = digest(
-            field.context,
-            "width",
-            self.source_hash,
-            station.settings.strategy,
-            station.settings.seed,
-            len(field.entries),
-        )
+        search = self.source_hash, station.settings.strategy, station.settings.seed
+        key = digest(field.context, "width", search, len(field.entries))
         if not (record := station.recall(key)):
             station.remember(key, "width", record := {"devices": max(1, len(station.crew.stands))})
         return int(record["devices"])

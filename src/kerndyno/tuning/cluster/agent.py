@@ -45,6 +45,7 @@ class Offer:
     machine: str
     cores: int
     libraries: dict[str, str]
+    missing: dict[str, str]  # the named devices that its worker lacks, and why
 
 
 class Agent:
@@ -57,25 +58,24 @@ class Agent:
         self._cases: dict[bool, tuple[object, CaseData]] = {}
 
     def survey(self, able: dict[str, list[str]], names: list[str]) -> Iterator[Offer]:
-        """`able` holds the back ends of each problem. A named device that is missing matters only if all are."""
-        found: dict[str, tuple[DeviceInfo, list[str]]] = {}
-        causes = []
+        """`able` holds the back ends of each problem."""
+        found: dict[str, tuple[DeviceInfo, dict[str, None]]] = {}
+        missing: dict[str, str] = {}
         for problem, own in able.items():
             for choice in [[name] for name in names] or [[]]:
                 try:
                     chosen = [info for info in lineup.choose(own, choice) if info.backend in own]
                 except Error as error:
-                    causes.append(str(error))
+                    missing["".join(choice)] = str(error)
                     continue
                 for info in chosen:
-                    found.setdefault(info.id, (info, []))[1].append(problem)
+                    found.setdefault(info.id, (info, {}))[1][problem] = None
         if not found:
-            causes = causes or [f"{name}: {why}" for name, why in backends.MISSING.items()]
-            raise Error(" ".join(dict.fromkeys(causes)) or "No kernel can run on that device. Choose another.")
+            causes = [*missing.values()] or [f"{name}: {why}" for name, why in backends.MISSING.items()]
+            raise Error(" ".join(causes) or "No kernel can run on that device. Choose another.")
         for info, problems in found.values():
-            yield Offer(
-                info, tuple(problems), machine_key(replace(info, id=info.backend)), host.cores(), library_versions()
-            )
+            machine = machine_key(replace(info, id=info.backend))
+            yield Offer(info, tuple(problems), machine, host.cores(), library_versions(), missing)
 
     def open(
         self, device: DeviceInfo, timeout_s: float, modules: list[luggage.Module], problems: bytes

@@ -63,6 +63,10 @@ class Roster:
         wait(self._hiring, _STRAGGLERS_S)
         self._collect()
         self._ready.sort(key=lambda hired: (hired[1].machine, hired[0].name, hired[1].device.index))
+        link, offer = self._ready[0]
+        for name, cause in offer.missing.items():
+            if all(name in other.missing for _, other in self._ready):
+                raise Error(f"No worker has the device {name!r}. On the worker {link.name}: {cause}")
         leads: dict[Hashable, tuple[Link, Offer]] = {}
         for link, offer in self._ready:
             leads.setdefault(_kind(offer), (link, offer))
@@ -70,11 +74,8 @@ class Roster:
         for kind, (link, offer) in leads.items():
             reserve = _Reserve(self, kind, Tools(offer.libraries))
             crew = Crew(reserve.recruits(needed=True), reserve)
-            device = (
-                offer.device
-                if ids[offer.device.id] == 1
-                else replace(offer.device, id=f"{offer.device.id}@{link.name}")
-            )
+            name = offer.device.id if ids[offer.device.id] == 1 else f"{offer.device.id}@{link.name}"
+            device = replace(offer.device, id=name)
             staffing += [(problem, device, crew) for problem in self._problems if problem.name in offer.problems]
         for problem in self._problems:
             if all(problem is not other for other, _, _ in staffing):

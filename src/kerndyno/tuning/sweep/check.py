@@ -87,6 +87,14 @@ def check_table(
     devices = device or list(dict.fromkeys(section.device_id for section in contents.sections))
     with open_tuners(problems, devices, **settings) as tuners:
         pairs = [(tuner, own) for tuner in tuners if (own := _section_for(tuner, contents.sections, bool(device)))]
+        # Devices of one model share a tuner, and a table may hold a section for each of them.
+        pairs += [
+            (tuner, twin)
+            for tuner, own in pairs
+            for twin in held_by[own.problem]
+            if (twin.backend, twin.device_model) == (own.backend, own.device_model) and "@" not in twin.device
+            if all(twin is not taken for _, taken in pairs)
+        ]
         if not pairs:
             raise nothing
         checks = [check_section(tuner, section, tolerance) for tuner, section in pairs]
