@@ -59,7 +59,8 @@ def main(trials):
         tempfile.tempdir, handles = None, me.num_fds()
         print(" trials seconds  tuner, MiB  worker, MiB  handles")
         results = kd.tune(problem(trials), "cpu", strategy="exhaustive", timeout_s=0.5, progress=watch)
-        print(f"At the end, with the results in hand: {mib(me):.1f} MiB, after {time.monotonic() - start:.0f} s.")
+        at_end = mib(me)
+        print(f"At the end, with the results in hand: {at_end:.1f} MiB, after {time.monotonic() - start:.0f} s.")
         others = (p for p in psutil.process_iter(["environ"]) if p != me)
         left = {
             "processes": [p.pid for p in others if (p.info["environ"] or {}).get("TMPDIR") == str(temporary)],
@@ -71,6 +72,7 @@ def main(trials):
     print(dict(Counter(trial.status for trial in results.trials)), f"with {len(odd)} unexpected.")
     (first, low), *_, (last, high) = list(rows.items())[1:]
     print(f"From trial {first:,} on, the tuner grew by {1024 * (high - low) / (last - first):.2f} KiB a trial.")
+    print(f"The results that it returned take {1024 * (at_end - high) / trials:.2f} KiB a trial.")
     print("Left behind:", left)
     return int(bool(odd or any(left.values()) or len(results.trials) != trials))
 

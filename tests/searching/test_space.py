@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from kerndyno.searching import groups
 from kerndyno.searching import space as space_module
+from kerndyno.searching.groups import TooSparse
 from kerndyno.searching.space import Space
 from kerndyno.searching.strategies import STRATEGIES, make_strategy
 from kerndyno.spec.errors import Error
@@ -127,6 +128,19 @@ def test_a_trillion_points_give_fifty_distinct_valid_configs(name, strategy):
             search.tell(config, 1 + sum(config.values()))
     assert len({tuple(config.values()) for config in tried}) == len(tried) == 50
     assert all(config in space for config in tried)
+
+
+def test_exhaustive_goes_on_without_repeats_where_natural_order_stalls(monkeypatch):
+    space = space_of(grid(2, 10), "p0 != p1")
+    whole = list(space.points())
+
+    def stalling(quick):
+        yield from whole[:25]
+        raise TooSparse(space.params)
+
+    monkeypatch.setattr(space, "points", stalling)
+    tried = [*map(space.point, make_strategy("exhaustive", space, 1000, 0, [space.config(whole[50])]).ask())]
+    assert (tried[:26], sorted(tried)) == ([whole[50], *whole[:25]], whole)
 
 
 def test_a_sparse_trillion_is_counted_and_listed_in_natural_order():

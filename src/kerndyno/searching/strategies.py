@@ -38,9 +38,9 @@ def make_strategy(
     budget, rng = whole_number(budget, "budget", least=1), random.Random(str(whole_number(seed, "seed")))
     first = list(dict.fromkeys(point for config in start if (point := space.point(config)) is not None))
     if name == "random":
-        return Sweep(space, chain(first, space.sample(rng)), budget)
+        return Sweep(space, first, space.sample(rng), budget)
     if name == "exhaustive" or (not anytime and space.count(budget, quick=True) is not None):
-        return Sweep(space, chain(first, _in_order(space, rng)), budget)
+        return Sweep(space, first, _in_order(space, rng), budget)
     return Learner(space, budget, rng, first)
 
 
@@ -51,10 +51,11 @@ def whole_number(value: Any, what: str, least: int | None = None) -> int:
 
 
 class Sweep:
-    """Hands out points in a given order, whatever they cost."""
+    """Hands out the start, and then distinct points in a given order, whatever they cost."""
 
-    def __init__(self, space: Space, points: Iterator[Point], budget: int) -> None:
-        self._configs = map(space.config, islice(_without_repeats(points), min(budget, 2**62)))
+    def __init__(self, space: Space, start: Sequence[Point], points: Iterator[Point], budget: int) -> None:
+        rest = (point for point in points if point not in start)
+        self._configs = map(space.config, islice(chain(start, rest), min(budget, 2**62)))
 
     def ask(self, width: int = 1) -> list[Config]:
         return list(islice(self._configs, _BATCH * width))
@@ -64,16 +65,10 @@ class Sweep:
 
 
 def _in_order(space: Space, rng: random.Random) -> Iterator[Point]:
-    """Natural order, and where that stalls among invalid points, whatever else can be found."""
+    """Natural order, and where that stalls among invalid points, whatever can be found beyond the last."""
+    last: Point = ()
     try:
-        yield from space.points(quick=True)
+        for last in space.points(quick=True):
+            yield last
     except TooSparse:
-        yield from space.sample(rng)
-
-
-def _without_repeats(points: Iterator[Point]) -> Iterator[Point]:
-    seen = set()
-    for point in points:
-        if point not in seen:
-            seen.add(point)
-            yield point
+        yield from (point for point in space.sample(rng) if point > last)

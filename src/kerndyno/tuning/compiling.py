@@ -13,6 +13,7 @@ from kerndyno.backends.protocol import Binary, Compiler
 from kerndyno.spec.errors import CompileError, InvalidLaunch, Unsupported
 from kerndyno.tuning.messages import Outcome
 from kerndyno.tuning.plans import Work
+from kerndyno.tuning.spill import Shelf
 
 # Causes that lie outside the source, and may be gone next time: a missing header or library, a full disk, a kill.
 _PASSING = re.compile(r"No such file|not open|not found|cannot find|No space|Killed|signal|did not finish")
@@ -25,7 +26,7 @@ class CompilePool:
     def __init__(self, compiler: Compiler, shares_cores: bool) -> None:
         self.compiler, self._shares_cores = compiler, shares_cores
         self._pool = ThreadPoolExecutor(host.cores(), "kerndyno-compile")
-        self._failures: dict[str, Outcome] = {}
+        self._failures = Shelf[Outcome]()
         self.rebuild = functools.lru_cache(_KEPT)(self.build)  # for finalists, which run many times
 
     def key(self, work: Work) -> str:
@@ -35,17 +36,18 @@ class CompilePool:
         """The binary, or why there is none. A failure is remembered for the other cases."""
         if work.binary:
             return work.binary
-        key = self.key(work)
-        if key not in self._failures:
-            try:
-                return cache.compile_cached(self.compiler, work.variant)
-            except CompileError as error:
-                self._failures[key] = Outcome("compile_error", str(error), lasting=not _PASSING.search(str(error)))
-            except InvalidLaunch as error:
-                self._failures[key] = Outcome("invalid", str(error))
-            except Unsupported as error:
-                self._failures[key] = Outcome("unsupported", str(error))
-        return self._failures[key]
+        if known := self._failures.get(key := self.key(work)):
+            return known
+        try:
+            return cache.compile_cached(self.compiler, work.variant)
+        except CompileError as error:
+            failure = Outcome("compile_error", str(error), lasting=not _PASSING.search(str(error)))
+        except InvalidLaunch as error:
+            failure = Outcome("invalid", str(error))
+        except Unsupported as error:
+            failure = Outcome("unsupported", str(error))
+        self._failures.put(key, failure)
+        return failure
 
     def build_all(
         self, works: Iterable[Work], report: Callable[[int, int], None], hurried: bool = False

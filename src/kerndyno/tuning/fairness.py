@@ -1,11 +1,13 @@
 """Before the finals of a shared search: no config may miss them because of the stand that it happened to get."""
 
+import math
 import re
+from collections.abc import Callable, Iterator
 
 from kerndyno.tuning.crew import NOWHERE
-from kerndyno.tuning.field import Candidate, Field
+from kerndyno.tuning.field import Field
 from kerndyno.tuning.keys import digest
-from kerndyno.tuning.messages import Outcome
+from kerndyno.tuning.ledger import Candidate
 
 # How far two stands may read apart before a note says so.
 _HOST_APART, _DEVICE_APART = 1.5, 1.1
@@ -17,11 +19,12 @@ def confirm_failures(field: Field, lead: str) -> None:
     Such configs are tried on the lead, until one fails there in the same way. A wrong answer, a crash or a hang
     stands wherever it was seen: a race shows only now and then.
     """
-    failed = [candidate for candidate in field.candidates.values() if _may_be_the_workers(candidate.outcome)]
-    confirmed, cleared = {_kind(candidate) for candidate in failed if candidate.stand == lead}, dict[str, list[str]]()
-    for candidate in failed:
+    if not any(_suspects(field, lambda stand: stand not in (lead, NOWHERE))):
+        return
+    confirmed, cleared = {*map(_kind, _suspects(field, lambda stand: stand == lead))}, dict[str, list[str]]()
+    for candidate in _suspects(field, lambda stand: stand not in (lead, NOWHERE)):
         stand, outcome = candidate.stand, candidate.outcome
-        if stand not in (lead, NOWHERE) and _kind(candidate) not in confirmed:
+        if _kind(candidate) not in confirmed:
             field.settle(candidate, field.screen(candidate.plan))
             if candidate.outcome.measurement:
                 cleared.setdefault(stand, []).append(f"{outcome.status}: {outcome.message.strip()}")
@@ -34,8 +37,13 @@ def confirm_failures(field: Field, lead: str) -> None:
         )
 
 
-def _may_be_the_workers(outcome: Outcome) -> bool:
-    return outcome.status in ("compile_error", "unsupported", "invalid") or not outcome.lasting
+def _suspects(field: Field, is_among: Callable[[str], bool]) -> Iterator[Candidate]:
+    """Those stands' failures that may be a worker's own."""
+    for one in field.ledger.standings():
+        if is_among(one.stand) and one.status not in ("ok", "pruned"):
+            candidate = field.ledger[one.identity]
+            if one.status in ("compile_error", "unsupported", "invalid") or not candidate.outcome.lasting:
+                yield candidate
 
 
 def _kind(candidate: Candidate) -> tuple[str, str]:
@@ -46,9 +54,10 @@ def _kind(candidate: Candidate) -> tuple[str, str]:
 def calibrate(field: Field, lead: str) -> None:
     """Time each other stand's best on the lead. The ratio then stands for all that this stand measured."""
     scales: dict[str, float] = {}
-    for candidate in sorted(field.candidates.values(), key=lambda candidate: candidate.time_s):
-        if candidate.stand == lead or candidate.stand in scales or not candidate.outcome.measurement:
+    for one in field.ledger.standings():
+        if one.stand == lead or one.stand in scales or one.time_s == math.inf:
             continue
+        candidate = field.ledger[one.identity]
         key = digest(field.context, "scale", lead, candidate.identity, candidate.time_s)
         if not (record := field.station.recall(key)):
             outcome = field.screen(candidate.plan)

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from kerndyno.measuring.sampling import Bounds
 from kerndyno.measuring.timing import Measurement, Timing
 from kerndyno.tuning.case_data import CaseFacts
 from kerndyno.tuning.keys import digest
+from kerndyno.tuning.ledger import Candidate, Entry, Ledger
 from kerndyno.tuning.messages import Order, Outcome
 from kerndyno.tuning.plans import Plan
 from kerndyno.tuning.stand import PRUNE_FACTOR, Screening
@@ -19,34 +21,12 @@ from kerndyno.tuning.station import Station
 _SEARCH_MAX_S = 0.005
 
 
-@dataclass(eq=False, slots=True)
-class Candidate:
-    """One binary with one launch. The configs that come to it are its entries; the first stands for all."""
+class Final(NamedTuple):
+    """A finalist's pooled rounds, with the noise of identical code."""
 
-    identity: str
-    outcome: Outcome
-    cost_s: float | None  # what the search was told, which a later failure must not change, or a replay would stray
-    stand: str  # where the outcome is from
-    entries: list["Entry"] = field(default_factory=list)
-    final: Measurement | None = None
-    noise: float | None = None
-
-    @property
-    def plan(self) -> Plan:
-        return self.entries[0].plan
-
-    @property
-    def time_s(self) -> float:
-        """Its time in the search."""
-        return self.outcome.measurement.time_s if self.outcome.measurement else math.inf
-
-
-@dataclass(eq=False, slots=True)
-class Entry:
-    plan: Plan
-    key: str
-    candidate: Candidate
-    reused: bool
+    measurement: Measurement
+    noise: float | None
+    stand: str
 
 
 class Field:
@@ -56,20 +36,18 @@ class Field:
         self.station, self.data, self.all_finalists = station, data, all_finalists
         rough = all_finalists and station.timing.runs is None
         timing = replace(station.timing, warmup=0, runs=2) if rough else station.timing
-        self.entries: list[Entry] = []
-        self.candidates: dict[str, Candidate] = {}
+        self.ledger = Ledger()
+        self.finals: dict[str, Final] = {}  # by identity
         self.context = digest(station.machine, station.timing, timing, data.digest)
-        self.finals_stand: str | None = None
         self.notes: list[str] = []
-        self._screening = Screening(self.order(None if station.settings.once else timing), prune, known=self.candidates)
-        self._scales: dict[str, float] = {}
+        self._screening = Screening(self.order(None if station.settings.once else timing), prune, known=self.ledger)
 
     def enter(self, plans: Sequence[Plan], until: float = math.inf) -> Generator[Entry]:
         """Those in the store come first, so that the leader is known before anything is measured."""
         missing: list[tuple[str, Plan]] = []
         for plan in plans:
-            if stored := self._recall(key := self._key(plan)):
-                yield self._add(plan, key, stored, reused=True)
+            if stored := self._recall(key := self._key(plan), plan):
+                yield self._add(key, plan, stored, reused=True)
             else:
                 missing.append((key, plan))
         if not missing:
@@ -82,42 +60,27 @@ class Field:
             for index, (identity, outcome), stand in done:
                 key, plan = missing[index]
                 self.station.has_measured |= identity is not None
-                identity = identity or key
-                if outcome and identity not in self.candidates:
-                    cost_s = outcome.measurement.time_s if outcome.measurement else None
-                    self.candidates[identity] = Candidate(identity, outcome, cost_s, stand)
-                entry = self._add(plan, key, self.candidates[identity])
+                entry = self._add(key, plan, self._candidate(identity or key, plan, outcome, stand))
                 self._save(entry)
                 yield entry
 
-    def scale(self, candidate: Candidate) -> float:
-        """What its time in the search must be multiplied by to be the lead's."""
-        return self._scales.get(candidate.stand, 1.0)
-
     def set_scales(self, scales: dict[str, float]) -> None:
-        self._scales = scales
+        self.ledger.set_scales(scales)
         self._find_leaders()
 
     def revive(self) -> None:
         """Measure again what was pruned against a leader that has since failed, left the space or had a faster card."""
-        for candidate in sorted(
-            self.candidates.values(), key=lambda candidate: candidate.time_s * self.scale(candidate)
-        ):
-            measured, leader_s = candidate.outcome.measurement, self._screening.leaders.get(candidate.plan.league)
-            pruned = measured is not None and measured.stop_reason == "pruned"
-            if (
-                pruned
-                and measured
-                and measured.min_s * self.scale(candidate) < (leader_s or math.inf) * PRUNE_FACTOR / 2
-            ):
+        for one in self.ledger.standings():
+            leader_s = self._screening.leaders.get(one.league, math.inf)
+            if one.stop_reason == "pruned" and one.min_s < leader_s * PRUNE_FACTOR / 2:
+                candidate = self.ledger[one.identity]
                 self.settle(candidate, self.screen(candidate.plan))
 
     def settle(self, candidate: Candidate, outcome: Outcome) -> None:
         """Replace a candidate's outcome with one from the lead, here and in the store."""
-        candidate.outcome, candidate.final, candidate.noise = outcome, None, None
-        candidate.stand = self.station.crew.lead.name
-        for entry in candidate.entries:
-            entry.reused = False
+        candidate.outcome, candidate.stand = outcome, self.station.crew.lead.name
+        self.finals.pop(candidate.identity, None)
+        for entry in self.ledger.update(candidate):
             self._save(entry)
         self._find_leaders()
 
@@ -143,19 +106,23 @@ class Field:
         binary = self.station.crew.lead.key(plan)
         return digest(self.context, plan.kernel.name, plan.config, binary, plan.launch_text)
 
-    def _recall(self, key: str) -> Candidate | None:
+    def _recall(self, key: str, plan: Plan) -> Candidate | None:
         if not (record := self.station.recall(key)) or not record["lasting"]:
             return None
         outcome = Outcome.from_record(record["outcome"])
         if outcome.timeout_s is not None and outcome.timeout_s < self.station.settings.timeout_s:
             return None
-        return Candidate(record["identity"], outcome, record["cost_s"], record["device"])
+        if record["identity"] in self.ledger:
+            return self.ledger[record["identity"]]
+        return Candidate(record["identity"], plan, outcome, record["cost_s"], record["device"])
 
-    def _add(self, plan: Plan, key: str, candidate: Candidate, reused: bool = False) -> Entry:
-        candidate = self.candidates.setdefault(candidate.identity, candidate)
-        entry = Entry(plan, key, candidate, reused)
-        candidate.entries.append(entry)
-        self.entries.append(entry)
+    def _candidate(self, identity: str, plan: Plan, outcome: Outcome | None, stand: str) -> Candidate:
+        if not outcome or identity in self.ledger:
+            return self.ledger[identity]
+        return Candidate(identity, plan, outcome, outcome.measurement.time_s if outcome.measurement else None, stand)
+
+    def _add(self, key: str, plan: Plan, candidate: Candidate, reused: bool = False) -> Entry:
+        self.ledger.add(entry := Entry(key, plan.config, candidate, reused))
         self._screening.note(plan, candidate.outcome)
         return entry
 
@@ -163,11 +130,11 @@ class Field:
         outcome = entry.candidate.outcome
         record = {
             "problem": self.data.problem.name,
-            "kernel": entry.plan.kernel.name,
+            "kernel": entry.candidate.plan.name,
             "device": entry.candidate.stand,
             "device_model": self.station.device.model,
             "case": self.data.case,
-            "config": entry.plan.config,
+            "config": entry.config,
             "identity": entry.candidate.identity,
             "cost_s": entry.candidate.cost_s,
             "lasting": outcome.lasting,
@@ -176,6 +143,4 @@ class Field:
         self.station.remember(entry.key, "trial", record)
 
     def _find_leaders(self) -> None:
-        self._screening.leaders.clear()
-        for candidate in self.candidates.values():
-            self._screening.note(candidate.plan, candidate.outcome, self.scale(candidate))
+        self._screening = replace(self._screening, leaders=self.ledger.leaders())

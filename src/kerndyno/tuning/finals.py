@@ -1,16 +1,18 @@
 """The finals: the best of a field are timed in turn, so that drift hits all alike, then checked on fresh inputs."""
 
+import heapq
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from kerndyno.measuring import statistics
 from kerndyno.measuring.timing import Measurement, Timing, pooled
 from kerndyno.tuning.case_data import CaseFacts
 from kerndyno.tuning.fairness import calibrate, confirm_failures
-from kerndyno.tuning.field import Candidate, Field
+from kerndyno.tuning.field import Field, Final
 from kerndyno.tuning.keys import digest
+from kerndyno.tuning.ledger import Candidate, Standing
 from kerndyno.tuning.messages import Order, Outcome
 from kerndyno.tuning.plans import Plan
 from kerndyno.tuning.stand import Stand
@@ -43,8 +45,7 @@ def _hold(field: Field, fresh: Fresh | None, occasion: object) -> None:
         confirm_failures(field, lead.name)
         calibrate(field, lead.name)
         field.revive()
-        for candidate in field.candidates.values():
-            candidate.final = candidate.noise = None
+        field.finals.clear()
         line_up = _line_up(field)
         if not line_up:
             return
@@ -56,31 +57,28 @@ def _hold(field: Field, fresh: Fresh | None, occasion: object) -> None:
             outcomes = {c.identity: Outcome("ok", measurement=m).to_record() for c, m in finals[0].items()}
             record = {"outcomes": outcomes, "noise": finals[1], "device": lead.name}
             field.station.remember(key, "finals", record)
-        for candidate in line_up:
-            candidate.final = Outcome.from_record(record["outcomes"][candidate.identity]).measurement
-            candidate.noise = record["noise"]
-        field.finals_stand = record.get("device", lead.name)
+        for identity, outcome in record["outcomes"].items():
+            measurement = Outcome.from_record(outcome).measurement
+            assert measurement
+            field.finals[identity] = Final(measurement, record["noise"], record.get("device", lead.name))
         return
 
 
 def _line_up(field: Field) -> list[Candidate]:
-    def time_s(candidate: Candidate) -> float:
-        return candidate.time_s * field.scale(candidate)
+    def correct() -> Iterator[Standing]:
+        return (one for one in field.ledger.standings() if one.status == "ok")
 
-    def least_s(candidate: Candidate) -> float:
-        assert candidate.outcome.measurement
-        return candidate.outcome.measurement.min_s * field.scale(candidate)
-
-    correct = sorted((c for c in field.candidates.values() if c.outcome.status == "ok"), key=time_s)
     if field.all_finalists:
-        return correct
-    rivals = [candidate for candidate in correct if candidate.plan.league is None]
-    margin = _HOST_MARGIN if field.station.device.is_host else _DEVICE_MARGIN
-    close = [c for c in rivals if least_s(c) <= margin * time_s(rivals[0])]
-    if field.station.device.is_host:
-        close.sort(key=least_s)  # other programs only ever add time, and they can sway the median of a few samples
-    best_of_each_kernel = {c.plan.kernel.name: c for c in reversed(correct)}
-    return list(dict.fromkeys([*close[:_MOST_FINALISTS], *best_of_each_kernel.values()]))
+        return [field.ledger[one.identity] for one in correct()]
+    is_host = field.station.device.is_host
+    limit_s = (_HOST_MARGIN if is_host else _DEVICE_MARGIN) * field.ledger.leaders().get(None, 0)
+    close = (one for one in correct() if one.league is None and one.min_s <= limit_s)
+    # On the host, other programs only ever add time, and they can sway the median of a few samples.
+    closest = heapq.nsmallest(_MOST_FINALISTS, close, key=lambda one: one.min_s if is_host else one.time_s)
+    best_of_each_kernel: dict[str, Standing] = {}
+    for one in correct():
+        best_of_each_kernel.setdefault(one.kernel, one)
+    return [field.ledger[one.identity] for one in dict.fromkeys([*closest, *best_of_each_kernel.values()])]
 
 
 def _rounds(

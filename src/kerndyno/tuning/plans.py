@@ -103,7 +103,6 @@ class KernelPlanner(Planner):
         self.kernel = kernel
         self._text = kernel.read()
         self._units: dict[frozenset[str], Unit] = {}
-        self._calls: dict[Call, Call] = {}  # thousands of plans share a few
         self._strings = frozenset(v for values in kernel.params.values() for v in values if isinstance(v, str))
         self.unit = self._unit(self._strings)
 
@@ -129,7 +128,6 @@ class KernelPlanner(Planner):
             args = tuple(self._resolve(arg, slots) for arg in given)
             taken = tuple(_slot(arg, value, slots) for arg, value in zip(given, args, strict=True))
             call = Call(step.entry, taken, self.unit.name)
-            call = self._calls.setdefault(call, call)
             steps.append(JobStep(calls.setdefault(call, len(calls)), call, step.launch, args))
         unit = self._unit(self._strings.union(v for v in constants.values() if isinstance(v, str)))
         job = Job(tuple(steps), scratch, {name: self._symbol(name, data.slots) for name in kernel.symbols})

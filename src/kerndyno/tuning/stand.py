@@ -48,10 +48,9 @@ class Screening:
             return self.order
         return replace(self.order, bounds=replace(self.order.bounds, prune_s=PRUNE_FACTOR * leader_s))
 
-    def note(self, work: Work, outcome: Outcome, scale: float = 1.0) -> None:
+    def note(self, work: Work, outcome: Outcome) -> None:
         if outcome.status == "ok" and outcome.measurement:
-            time_s = outcome.measurement.time_s * scale
-            self.leaders[work.league] = min(self.leaders.get(work.league, math.inf), time_s)
+            self.leaders[work.league] = min(self.leaders.get(work.league, math.inf), outcome.measurement.time_s)
 
 
 class Stand(Protocol):

@@ -17,6 +17,7 @@ from kerndyno.tuning.crew import Crew
 from kerndyno.tuning.keys import digest
 from kerndyno.tuning.messages import Ceiling
 from kerndyno.tuning.process import InProcess, WorkerProcess
+from kerndyno.tuning.spill import Shelf
 from kerndyno.tuning.stand import LocalStand
 from kerndyno.tuning.store import Store
 
@@ -75,7 +76,7 @@ class Station:
         self.machine = crew.lead.machine
         self.has_measured = False
         self._ceilings: dict[Ceiling, float | None] = {}
-        self._written: set[str] = set()
+        self._written = Shelf[bool]()
 
     def take_turn(self) -> Crew:
         for other in self._stations:
@@ -86,12 +87,12 @@ class Station:
 
     def recall(self, key: str) -> Any:
         """A stored record. When measuring afresh, only one that this run wrote."""
-        return self.store.get(key) if key in self._written or not self.settings.fresh else None
+        return self.store.get(key) if not self.settings.fresh or self._written.get(key) else None
 
     def remember(self, key: str, kind: str, record: dict[str, Any]) -> None:
         self.store.put(key, kind, record)
         if self.settings.fresh:
-            self._written.add(key)
+            self._written.put(key, True)
 
     def ceiling(self, name: Ceiling) -> float | None:
         """Measured once in each run that measures anything. None where the device has no room for that."""

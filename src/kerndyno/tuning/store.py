@@ -37,14 +37,14 @@ class Tuned:
 
 
 class Store:
-    """With no path, it is kept in memory."""
+    """With no path, it is private and ends with the run."""
 
     def __init__(self, path: Path | None) -> None:
-        self._path = path
+        self._path = path or "in TMPDIR"
         if path and path.is_file() and path.stat().st_size % 512:  # SQLite would take some such files for empty
             raise self._damaged("it is cut short, or is no database")
         with self._reporting():
-            self._db = sqlite3.connect(path or ":memory:", timeout=_WAIT_S, isolation_level=None)
+            self._db = sqlite3.connect(path or "", timeout=_WAIT_S, isolation_level=None)
             try:
                 self._prepare()
             except BaseException:

@@ -9,7 +9,8 @@ from kerndyno.results.results import can_win, ranked
 from kerndyno.results.trial import Status, Trial
 from kerndyno.spec.kernel import Tunable
 from kerndyno.spec.values import Config
-from kerndyno.tuning.field import Entry, Field
+from kerndyno.tuning.field import Field
+from kerndyno.tuning.ledger import Entry
 
 _COPIED = (
     *("timer", "cache", "statistic", "median_s", "min_s", "mean_s", "p95_s", "p99_s", "cv", "interval", "busy_s"),
@@ -22,7 +23,7 @@ _IMPLAUSIBLE_SHARE = 2.0
 
 def trials_of(field: Field) -> list[Trial]:
     """Best first. The winner lists its ties."""
-    trials = ranked(_trial(field, entry, order) for order, entry in enumerate(field.entries))
+    trials = ranked(_trial(field, entry, order) for order, entry in enumerate(field.ledger.entries()))
     if trials and can_win(best := trials[0]) and best.time_s:
         tied = [t for t in trials[1:] if can_win(t) and t.finalist and is_tie(t.time_s or 0, best.time_s, best.noise)]
         trials[0] = replace(best, tied_with=[{"kernel": t.kernel, "config": t.config} for t in tied])
@@ -38,18 +39,18 @@ def bare_trial(field: Field, kernel: Tunable, config: Config, status: Status, me
 
 
 def _trial(field: Field, entry: Entry, order: int) -> Trial:
-    candidate = entry.candidate
-    outcome, measurement = candidate.outcome, candidate.final or candidate.outcome.measurement
-    stand = field.finals_stand if candidate.final else candidate.stand
+    plan, outcome = entry.candidate.plan, entry.candidate.outcome
+    final = field.finals.get(entry.candidate.identity)
+    measurement, noise, stand = final or (outcome.measurement, None, entry.candidate.stand)
     return replace(
-        bare_trial(field, entry.plan.kernel, entry.plan.config, outcome.status, outcome.message),
+        bare_trial(field, plan.kernel, entry.config, outcome.status, outcome.message),
         checked=field.data.checked and outcome.status in ("ok", "pruned", "wrong"),
         reused=entry.reused,
         order=order,
-        finalist=candidate.final is not None,
+        finalist=final is not None,
         resources=outcome.resources,
-        same_as=None if entry is candidate.entries[0] else candidate.plan.config,
-        noise=candidate.noise,
+        same_as=None if entry.config == plan.config else plan.config,
+        noise=noise,
         measured_on=stand if stand and (field.station.crew.is_shared or stand != field.station.device.id) else None,
         **(_figures(field, measurement) if measurement else {}),
     )

@@ -75,7 +75,7 @@ class Tuner:
         for name, planner in self._planners.items():
             if best := next((t for t in trials if t.kernel == name and t.status in ("ok", "pruned")), None):
                 self._winners[name].append((best.case, best.config))
-                self._keep_tuned(planner, field, best)
+                self._keep_tuned(planner, field, best, [trial.config for trial in trials if trial.kernel == name])
         return trials
 
     def race(self, case: Case, choices: Sequence[tuple[str, Config]]) -> list[Trial]:
@@ -126,10 +126,9 @@ class Tuner:
             raise Error(f"`where` of {kernel.name} forbids {format_config(own)} for {data.label}.")
         return None
 
-    def _keep_tuned(self, planner: Planner, field: Field, best: Trial) -> None:
+    def _keep_tuned(self, planner: Planner, field: Field, best: Trial, tried: Sequence[Config]) -> None:
         """A short search does not displace a faster config that it never tried."""
         store, key, time_s = self._station.store, self._tuned_key(planner), best.time_s or math.inf
-        tried = [entry.plan.config for entry in field.entries if entry.plan.kernel is planner.kernel]
         for old in store.tuned(key):
             comparable = old.case == best.case and old.conditions == field.context
             if (
@@ -171,12 +170,12 @@ class Tuner:
             plans = [self._planners[name].plan(data, config) for _, (name, config) in in_turn]
             with closing(field.enter(plans, deadline)) as entries:
                 for entry in entries:
-                    searches[entry.plan.kernel.name].tell(entry.plan.config, entry.candidate.cost_s)
-                    self._station.report(f"Tuning {data.label}", len(field.entries), total)
+                    searches[entry.candidate.plan.name].tell(entry.config, entry.candidate.cost_s)
+                    self._station.report(f"Tuning {data.label}", field.ledger.count, total)
                     if not entry.reused and not self._fresh:
                         self._fresh = self._cases.start_fresh(data.case)
         size = None if None in sizes.values() else sum(size or 0 for size in sizes.values())
-        tried = len(field.entries)
+        tried = field.ledger.count
         if tried < size if size else tried >= budget or time.monotonic() >= deadline:
             of = f"{size:,}" if size else "a larger space of"
             self._notes.append(f"{data.label} on {self.device.id}: tried {tried:,} of {of} configs, within the budget.")
@@ -187,7 +186,7 @@ class Tuner:
         if not station.crew.is_shared:
             return 1
         search = self.source_hash, station.settings.strategy, station.settings.seed
-        key = digest(field.context, "width", search, len(field.entries))
+        key = digest(field.context, "width", search, field.ledger.count)
         if not (record := station.recall(key)):
             station.remember(key, "width", record := {"devices": max(1, len(station.crew.stands))})
         return int(record["devices"])

@@ -7,7 +7,8 @@ from kerndyno.measuring.timing import Measurement, Timing
 from kerndyno.spec.function import Function
 from kerndyno.spec.problem import Problem
 from kerndyno.spec.values import Case, Config
-from kerndyno.tuning.field import Candidate, Field
+from kerndyno.tuning.field import Field
+from kerndyno.tuning.ledger import Candidate
 from kerndyno.tuning.station import Station
 from kerndyno.tuning.store import Store, Tuned
 from kerndyno.tuning.tuner import Tuner

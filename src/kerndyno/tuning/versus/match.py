@@ -16,7 +16,8 @@ from kerndyno.results.comparison.model import Comparison, Row, judge, pair_names
 from kerndyno.spec.errors import Error, suggest
 from kerndyno.spec.values import Case, Config
 from kerndyno.tuning import environment
-from kerndyno.tuning.field import Candidate, Field
+from kerndyno.tuning.field import Field, Final
+from kerndyno.tuning.ledger import Candidate
 from kerndyno.tuning.lineup import DeviceNames, for_benching
 from kerndyno.tuning.station import Settings, Station, local_crew
 from kerndyno.tuning.store import Store
@@ -116,9 +117,11 @@ def _rows(pair: Pair, case: Case, pinned: Config, timing: Timing, threshold: flo
             turns = [pair[role].turn(fields[role], candidate) for role, candidate in able.items()]
             rounds = take_turns(turns, each, threshold, random.Random())
             ratio, count = rounds.ratio, len(rounds.turns[0])
-            for candidate, own in zip(able.values(), rounds.turns, strict=True):
+            for (role, candidate), own in zip(able.items(), rounds.turns, strict=True):
                 if own and candidate.outcome.status == "ok":
-                    candidate.final, candidate.noise = pooled(own, rounds.stop_reason), None
+                    fields[role].finals[candidate.identity] = Final(
+                        pooled(own, rounds.stop_reason), None, candidate.stand
+                    )
         if present:
             trials = {
                 role: next(replace(t, tied_with=[]) for t in trials_of(fields[role]) if t.kernel == names[role])
@@ -128,7 +131,7 @@ def _rows(pair: Pair, case: Case, pinned: Config, timing: Timing, threshold: flo
 
 
 def _candidates(field: Field | None) -> dict[str | None, Candidate]:
-    return {entry.plan.kernel.name: entry.candidate for entry in field.entries} if field else {}
+    return {entry.candidate.plan.name: entry.candidate for entry in field.ledger.entries()} if field else {}
 
 
 def _kernel_pairs(pair: Pair) -> list[tuple[str | None, str | None]]:

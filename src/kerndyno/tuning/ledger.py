@@ -1,0 +1,169 @@
+"""The ledger of a field: its configs and their outcomes, on disk, so that they take no memory in a long search."""
+
+import io
+import math
+import pickle
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kerndyno.backends.protocol import Call, Slot, Variant
+from kerndyno.measuring.rig import BufferPlan
+from kerndyno.measuring.timing import Measurement
+from kerndyno.results.trial import Status
+from kerndyno.spec.launch import Launch
+from kerndyno.spec.values import Config
+from kerndyno.tuning.messages import FunctionJob, Job, JobStep, Outcome
+from kerndyno.tuning.plans import Plan
+from kerndyno.tuning.spill import Spill
+
+_SCHEMA = """
+CREATE TABLE candidates (identity TEXT PRIMARY KEY, stand, status, stop_reason, time_s, min_s, kernel, league,
+  packed);
+CREATE TABLE entries (key TEXT, identity TEXT, reused, config);
+CREATE INDEX of_candidate ON entries (identity);
+CREATE TABLE scales (stand PRIMARY KEY, scale);
+CREATE VIEW standings AS
+  SELECT identity, stand, status, stop_reason, time_s * ifnull(scale, 1) AS time_s, min_s * ifnull(scale, 1) AS min_s,
+    kernel, league, candidates.rowid AS number
+  FROM candidates LEFT JOIN scales USING (stand);
+"""
+
+
+@dataclass(eq=False, slots=True)
+class Candidate:
+    """One binary with one launch. The configs that come to it are its entries; `plan` is that of the first."""
+
+    identity: str
+    plan: Plan
+    outcome: Outcome
+    cost_s: float | None  # what the search was told, which a later failure must not change, or a replay would stray
+    stand: str  # where the outcome is from
+
+    @property
+    def time_s(self) -> float:
+        """Its time in the search."""
+        return self.outcome.measurement.time_s if self.outcome.measurement else math.inf
+
+
+class Entry(NamedTuple):
+    """A config, under its key in the store."""
+
+    key: str
+    config: Config
+    candidate: Candidate
+    reused: bool
+
+
+class Standing(NamedTuple):
+    """What a candidate is picked by. The times are scaled to the lead's, and infinite if it has none."""
+
+    identity: str
+    stand: str
+    status: Status
+    stop_reason: str | None
+    time_s: float
+    min_s: float
+    kernel: str
+    league: str | None
+
+
+# What differs from config to config. Anything else, such as a kernel, its source or a user's own object as a constant,
+# is shared and may not pickle: it stays in memory, and is written as its number.
+_WRITTEN = {
+    *(type(None), bool, int, float, str, bytes, tuple, list, dict),
+    *(Candidate, Outcome, Measurement, Plan, Variant, Call, Slot, Job, JobStep, FunctionJob, Launch, BufferPlan),
+}
+
+
+class Ledger:
+    """Each read gives a copy of a candidate. One that was changed must be given to `update`."""
+
+    def __init__(self) -> None:
+        self.count = 0  # of entries
+        self._spill = Spill(_SCHEMA)
+        self._kept: dict[int, object] = {}
+
+    def __contains__(self, identity: object) -> bool:
+        return bool(self._spill.run("SELECT 1 FROM candidates WHERE identity = ?", identity))
+
+    def __getitem__(self, identity: str) -> Candidate:
+        (packed,) = self._spill.run("SELECT packed FROM candidates WHERE identity = ?", identity)
+        candidate: Candidate = self._unpack(packed)
+        return candidate
+
+    def add(self, entry: Entry) -> None:
+        """With its candidate, unless that is known."""
+        self._write(entry.candidate, "NOTHING")
+        row = entry.key, entry.candidate.identity, entry.reused, self._pack(entry.config)
+        self._spill.run("INSERT INTO entries VALUES (?, ?, ?, ?)", *row)
+        self.count += 1
+
+    def update(self, candidate: Candidate) -> Iterator[Entry]:
+        """Gives its entries, which no longer count as reused."""
+        self._write(
+            candidate, "UPDATE SET (stand, status, stop_reason, time_s, min_s, packed) = (?2, ?3, ?4, ?5, ?6, ?9)"
+        )
+        self._spill.run("UPDATE entries SET reused = 0 WHERE identity = ?", candidate.identity)
+        rows = self._spill.rows("SELECT key, config FROM entries WHERE identity = ?", candidate.identity)
+        return (Entry(key, self._unpack(config), candidate, False) for key, config in rows)
+
+    def set_scales(self, scales: Mapping[str, float]) -> None:
+        """For each stand, what its times must be multiplied by to be the lead's."""
+        self._spill.run("DELETE FROM scales")
+        for pair in scales.items():
+            self._spill.run("INSERT INTO scales VALUES (?, ?)", *pair)
+
+    def entries(self) -> Iterator[Entry]:
+        """In the order of their coming."""
+        query = (
+            "SELECT key, config, packed, reused FROM entries JOIN candidates USING (identity) ORDER BY entries.rowid"
+        )
+        for key, config, packed, reused in self._spill.rows(query):
+            yield Entry(key, self._unpack(config), self._unpack(packed), bool(reused))
+
+    def standings(self) -> Iterator[Standing]:
+        """Fastest first, as they stood when the first was taken."""
+        return (Standing(*row[:-1]) for row in self._spill.rows("SELECT * FROM standings ORDER BY time_s, number"))
+
+    def leaders(self) -> dict[str | None, float]:
+        """The best time in each league."""
+        return dict(self._spill.rows("SELECT league, min(time_s) FROM standings WHERE status = 'ok' GROUP BY league"))
+
+    def _write(self, candidate: Candidate, if_known: str) -> None:
+        plan, status, measured = candidate.plan, candidate.outcome.status, candidate.outcome.measurement
+        timed = (measured.stop_reason, measured.time_s, measured.min_s) if measured else (None, math.inf, math.inf)
+        self._spill.run(
+            f"INSERT INTO candidates VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (identity) DO {if_known}",
+            *(candidate.identity, candidate.stand, status, *timed, plan.name, plan.league, self._pack(candidate)),
+        )
+
+    def _pack(self, value: object) -> bytes:
+        _Packer(file := io.BytesIO(), self._kept).dump(value)
+        return file.getvalue()
+
+    def _unpack(self, packed: bytes) -> Any:
+        return _Unpacker(io.BytesIO(packed), self._kept).load()
+
+
+class _Packer(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, kept: dict[int, object]) -> None:
+        super().__init__(file)
+        self._kept = kept
+
+    def persistent_id(self, part: object) -> int | None:
+        if type(part) in _WRITTEN or isinstance(part, np.generic | np.dtype):
+            return None
+        self._kept[id(part)] = part
+        return id(part)
+
+
+class _Unpacker(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, kept: dict[int, object]) -> None:
+        super().__init__(file)
+        self._kept = kept
+
+    def persistent_load(self, number: int) -> object:
+        return self._kept[number]

@@ -1,0 +1,106 @@
+"""A long search keeps its trials on disk."""
+
+import enum
+import gc
+import math
+import os
+import random
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+from kit import TWICE, statuses, tune, twice, twice_problem
+
+import kerndyno as kd
+from kerndyno.backends.protocol import Variant
+from kerndyno.measuring.timing import Measurement
+from kerndyno.searching import strategies
+from kerndyno.tuning.ledger import Candidate, Entry, Ledger
+from kerndyno.tuning.messages import Job, Outcome
+from kerndyno.tuning.plans import Plan
+from kerndyno.tuning.spill import Shelf
+
+
+def test_a_search_does_not_grow_with_its_trials(monkeypatch):
+    monkeypatch.setattr(strategies, "_BATCH", 50)
+    held = {}
+
+    def watch(label, done, _):
+        if label.startswith("Tuning") and done in (100, 400):
+            gc.collect()
+            held[done] = tracemalloc.get_traced_memory()[0]
+
+    double = kd.Function(lambda x, B: {"y": 2 * x if B else x}, params={"A": range(20), "B": range(20)})
+    tracemalloc.start()
+    try:
+        results = tune(twice_problem([double]), timing=kd.Timing(warmup=0, runs=5), fresh=True, progress=watch)
+    finally:
+        tracemalloc.stop()
+    assert sorted(trial.order for trial in results.trials) == list(range(400))
+    assert (held[400] - held[100]) / 300 < 400  # bytes: Python's own caches are still filling
+
+
+def test_a_constant_need_not_pickle():
+    class Factor(enum.IntEnum):
+        TWO = 2
+
+    problem = twice("cpu", TWICE.replace("2", "F"), params={"K": [1, 2]}, constants=lambda: {"F": Factor.TWO})
+    assert statuses(tune(problem), "K") == {1: "ok", 2: "ok"}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_ledger_agrees_with_plain_lists(seed):
+    rng, ledger, source = random.Random(seed), Ledger(), object()
+    candidates, entries = {}, []
+
+    def outcome():
+        if (status := rng.choice(["ok", "ok", "pruned", "wrong"])) == "wrong":
+            return Outcome(status, "it's \0 wrong" * 100)
+        return Outcome(status, measurement=Measurement(rng.choices([1.0, 2.0, 3.0], k=99), "t", "warm", "mean", status))
+
+    for number in range(500):
+        config, identity, name = {"I": number}, str(rng.randrange(400)), rng.choice(["k'; --", "baseline"])
+        variant, league = Variant(source, {"elem_t": np.dtype("float16")}, ()), name if name == "baseline" else None
+        plan = Plan(name, league, variant, Job((), (), {"s": np.int8(3)}), None, source, config)
+        candidate = candidates.setdefault(identity, Candidate(identity, plan, outcome(), None, rng.choice("ab")))
+        entries.append(Entry(f"key {number}", config, candidate, reused=True))
+        ledger.add(entries[-1])
+    changed = rng.sample(list(candidates.values()), 30)
+    for candidate in changed:
+        candidate.outcome, candidate.stand = outcome(), "a"
+        assert [one.key for one in ledger.update(candidate)] == [e.key for e in entries if e.candidate is candidate]
+    ledger.set_scales({"b": 0.9})
+
+    def scaled(candidate):
+        return candidate.time_s * (0.9 if candidate.stand == "b" else 1)
+
+    ranked = sorted(candidates.values(), key=scaled)
+    assert [(one.identity, one.time_s) for one in ledger.standings()] == [(c.identity, scaled(c)) for c in ranked]
+    assert scaled(ranked[-1]) == math.inf
+    assert ledger.leaders() == {c.plan.league: scaled(c) for c in reversed(ranked) if c.outcome.status == "ok"}
+    for read, entry in zip(ledger.entries(), entries, strict=True):
+        assert (read.key, read.config, read.reused) == (entry.key, entry.config, entry.candidate not in changed)
+        assert read.candidate.outcome == entry.candidate.outcome
+        assert read.candidate.plan.variant == entry.candidate.plan.variant
+
+
+@pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="needs /proc")
+def test_a_spilled_file_has_no_name_and_ends_with_its_owner():
+    def nameless():
+        paths = map(os.path.realpath, Path("/proc/self/fd").iterdir())
+        return {path for path in paths if path.endswith("(deleted)")}
+
+    before, shelf = nameless(), Shelf()
+    for number in range(20):
+        shelf.put(str(number), bytes([number]) * 2**16)
+    assert (shelf.get("3"), shelf.get("20"), len(nameless() - before)) == (b"\3" * 2**16, None, 1)
+    del shelf
+    assert nameless() <= before
+
+
+def test_a_full_disk_is_named():
+    shelf = Shelf()
+    shelf._spill.run("PRAGMA max_page_count = 10")
+    with pytest.raises(kd.Error, match=r"disk is full\. Set TMPDIR to a folder with room"):
+        shelf.put("large", bytes(2**20))
