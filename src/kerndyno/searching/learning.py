@@ -16,7 +16,7 @@ from kerndyno.searching.space import Space
 from kerndyno.spec.values import Config
 
 _BATCH, _LARGEST_BATCH = 8, 32
-_PER_DEVICE = 4  # all devices wait for the last config of a batch, so each needs several
+_PER_DEVICE = 2  # with more, a search learns less from the same budget
 _LEADERS = 8
 _RANDOM_CANDIDATES = 1000
 _PAIR_MOVES = 300

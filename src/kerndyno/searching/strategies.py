@@ -23,7 +23,7 @@ class Strategy(Protocol):
         """
 
     def tell(self, config: Config, cost: float | None) -> None:
-        """The cost of a config, or None if it failed. Tell the whole batch, in any order, before asking again."""
+        """The cost of a config, or None if it failed. In any order; a batch may be asked for before all are told."""
 
 
 def make_strategy(

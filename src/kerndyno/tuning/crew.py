@@ -1,5 +1,6 @@
 """A crew: the stands of one model, which share out a search. The first is the lead, and holds the finals."""
 
+import itertools
 import math
 import threading
 import time
@@ -12,12 +13,12 @@ from typing import Protocol, TypeVar
 from kerndyno.spec.errors import Error
 from kerndyno.tuning.case_data import CaseFacts
 from kerndyno.tuning.messages import Outcome
-from kerndyno.tuning.plans import Work
+from kerndyno.tuning.plans import Plan
 from kerndyno.tuning.stand import Compiling, Lost, Screened, Screening, Stand
 
 T = TypeVar("T")
-# The index of a work, what came of it, and the name of the stand.
-Finished = tuple[int, Screened, str]
+# A plan, what came of it, and the name of the stand.
+Finished = tuple[Plan, Screened, str]
 
 NOWHERE = ""  # the stand of a config that no stand survived
 _MOST_LOSSES = 3  # of stands, to one config or one task of the lead
@@ -63,35 +64,48 @@ class Crew:
         raise Error(f"{_MOST_LOSSES} workers in a row were lost to one task. The last was {lead.name}: {cause}")
 
     def screen(
-        self, data: CaseFacts, works: Sequence[Work], screening: Screening, report: Compiling, until: float, alone: bool
-    ) -> Generator[Finished]:
-        """Each once, in any order; with `alone`, on the lead. None but the first are begun after the time `until`."""
+        self, data: CaseFacts, waiting: deque[Plan], screening: Screening, report: Compiling, until: float, alone: bool
+    ) -> Generator[Finished | None]:
+        """Each once, in any order; with `alone`, on the lead. None but the first are begun after the time `until`.
+
+        It yields None when a stand is idle and nothing is waiting. The caller may then add more.
+        """
         if self.is_shared:
-            yield from self._share_out(data, works, screening, until, 1 if alone else None)
+            yield from self._share_out(data, waiting, screening, until, 1 if alone else None)
             return
-        with closing(self.lead.screen(data, works, screening, report)) as results:
-            for index, screened in enumerate(results):
-                yield index, screened, self.lead.name
-                if time.monotonic() >= until:
-                    return
+        while batch := [waiting.popleft() for _ in range(len(waiting))]:
+            with closing(self.lead.screen(data, batch, screening, report)) as results:
+                for plan, screened in zip(batch, results, strict=True):
+                    yield plan, screened, self.lead.name
+                    if time.monotonic() >= until:
+                        return
+            yield None
 
     def _share_out(
-        self, data: CaseFacts, works: Sequence[Work], screening: Screening, until: float, most: int | None
-    ) -> Generator[Finished]:
+        self, data: CaseFacts, waiting: deque[Plan], screening: Screening, until: float, most: int | None
+    ) -> Generator[Finished | None]:
         """Only this thread hands out work and takes in results, so none can be counted twice."""
-        waiting, losses = deque(range(len(works))), Counter[int]()
+        losses, batch_size = Counter[Plan](), len(waiting)
         shifts: dict[Stand, _Shift] = {}
         events: SimpleQueue[tuple[Stand, Screened | BaseException | None]] = SimpleQueue()
         failure: BaseException | None = None
         try:
-            while waiting or shifts:
+            for turn in itertools.count():
+                if failure or (turn and time.monotonic() >= until):
+                    waiting.clear()
+                elif not waiting and len(shifts) < max(1, len(self.stands[:most])):
+                    yield None
+                    batch_size = len(waiting) or batch_size
+                if not waiting and not shifts:
+                    break
                 self._recruit()
                 for stand in self.stands[:most]:
                     if waiting and stand not in shifts:
-                        left = len(waiting) + sum(len(shift.left) for shift in shifts.values())
+                        # Past one batch, shares would grow with every batch, and a strategy would know ever less.
+                        left = min(batch_size, len(waiting) + sum(len(shift.left) for shift in shifts.values()))
                         size = _share_size(left, len(self.stands[:most]), stand.cores, screening.hurried)
                         share = _take(waiting, size, losses)
-                        results = stand.screen(data, [works[index] for index in share], screening, lambda *_: None)
+                        results = stand.screen(data, list(share), screening, lambda *_: None)
                         shifts[stand] = _Shift(stand, share, results, events)
                 try:
                     stand, event = events.get(timeout=_POLL_S)
@@ -102,10 +116,10 @@ class Crew:
                 elif isinstance(event, Lost):
                     self._lose(stand, str(event))
                     losses.update(undone := shifts.pop(stand).left)
-                    waiting.extendleft(index for index in reversed(undone) if losses[index] < _MOST_LOSSES)
+                    waiting.extendleft(plan for plan in reversed(undone) if losses[plan] < _MOST_LOSSES)
                     message = f"{_MOST_LOSSES} workers were lost while they had it. The last: {event}"
-                    for index in (index for index in undone if losses[index] == _MOST_LOSSES):
-                        yield index, (None, Outcome("crashed", message, lasting=False)), NOWHERE
+                    for plan in (plan for plan in undone if losses[plan] == _MOST_LOSSES):
+                        yield plan, (None, Outcome("crashed", message, lasting=False)), NOWHERE
                 elif isinstance(event, Error) and self._reserve and stand is not self.lead:
                     # If the fault is the problem's and not this worker's, the lead will meet it too.
                     self._lose(stand, str(event), for_good=True)
@@ -113,8 +127,6 @@ class Crew:
                 else:
                     del shifts[stand]
                     failure = failure or event
-                if failure or time.monotonic() >= until:
-                    waiting.clear()
             if failure:
                 raise failure
         finally:
@@ -139,7 +151,7 @@ def _share_size(left: int, stands: int, cores: int, hurried: bool) -> int:
     return min(fair, cores if hurried else max(cores, min(_MOST_PER_CORE * cores, fair // 2)))
 
 
-def _take(waiting: deque[int], size: int, losses: Counter[int]) -> deque[int]:
+def _take(waiting: deque[Plan], size: int, losses: Counter[Plan]) -> deque[Plan]:
     """What a lost stand held goes singly, so that a config that takes machines down shows itself."""
     share = deque([waiting.popleft()])
     while waiting and len(share) < size and not losses[share[0]]:
@@ -153,7 +165,7 @@ class _Shift:
     def __init__(
         self,
         stand: Stand,
-        share: deque[int],
+        share: deque[Plan],
         results: Generator[Screened],
         events: SimpleQueue[tuple[Stand, Screened | BaseException | None]],
     ) -> None:

@@ -1,7 +1,8 @@
 """The field of one case: every config that has been tried on it, each taken from the store or measured."""
 
 import math
-from collections.abc import Generator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -42,26 +43,39 @@ class Field:
         self.notes: list[str] = []
         self._screening = Screening(self.order(None if station.settings.once else timing), prune, known=self.ledger)
 
-    def enter(self, plans: Sequence[Plan], until: float = math.inf) -> Generator[Entry]:
-        """Those in the store come first, so that the leader is known before anything is measured."""
-        missing: list[tuple[str, Plan]] = []
-        for plan in plans:
-            if stored := self._recall(key := self._key(plan), plan):
-                yield self._add(key, plan, stored, reused=True)
-            else:
-                missing.append((key, plan))
-        if not missing:
+    def enter(
+        self, plans: Sequence[Plan], more: Callable[[], Sequence[Plan]] = tuple, until: float = math.inf
+    ) -> Generator[Entry]:
+        """These, and what `more` gives whenever a device is idle.
+
+        Of each batch, those in the store come first, so that the leader is known before anything is measured.
+        """
+        waiting, keys = deque[Plan](), dict[Plan, str]()
+
+        def admit(batch: Sequence[Plan]) -> Iterator[Entry]:
+            while batch:
+                for plan in batch:
+                    if stored := self._recall(key := self._key(plan), plan):
+                        yield self._add(key, plan, stored, reused=True)
+                    else:
+                        keys[plan] = key
+                        waiting.append(plan)
+                batch = () if waiting else more()
+
+        yield from admit(plans)
+        if not waiting:
             return
         report = partial(self.station.report, f"Compiling {self.data.label}")
-        screening, works = replace(self._screening, hurried=until < math.inf), [plan for _, plan in missing]
-        with closing(
-            self.station.take_turn().screen(self.data, works, screening, report, until, self.all_finalists)
-        ) as done:
-            for index, (identity, outcome), stand in done:
-                key, plan = missing[index]
+        screening, crew = replace(self._screening, hurried=until < math.inf), self.station.take_turn()
+        with closing(crew.screen(self.data, waiting, screening, report, until, self.all_finalists)) as done:
+            for finished in done:
+                if finished is None:
+                    yield from admit(more())
+                    continue
+                plan, (identity, outcome), stand = finished
                 self.station.has_measured |= identity is not None
-                entry = self._add(key, plan, self._candidate(identity or key, plan, outcome, stand))
-                self._save(entry)
+                key = keys.pop(plan)
+                self._save(entry := self._add(key, plan, self._candidate(identity or key, plan, outcome, stand)))
                 yield entry
 
     def set_scales(self, scales: dict[str, float]) -> None:

@@ -16,6 +16,7 @@ from kerndyno.spec.kernel import Kernel, Tunable
 from kerndyno.spec.problem import Problem
 from kerndyno.spec.values import Case, Config, as_one_of, format_config
 from kerndyno.tuning.case_data import CaseFacts
+from kerndyno.tuning.course import Course
 from kerndyno.tuning.field import Field
 from kerndyno.tuning.finals import hold_finals
 from kerndyno.tuning.keys import digest
@@ -159,37 +160,24 @@ class Tuner:
             for name, space in spaces.items()
         }
         deadline = time.monotonic() + (settings.budget_s or math.inf)
+        key = digest(field.context, self.source_hash, settings.strategy, settings.seed)
+        course = Course(self._station, searches, key, deadline)
+
+        def more() -> list[Plan]:
+            return [self._planners[name].plan(data, config) for name, config in course.next_batch()]
+
         self._station.report(f"Tuning {data.label}", 0, total)
-        while time.monotonic() < deadline:
-            width = self._width(field)
-            asked = [[(name, config) for config in search.ask(width)] for name, search in searches.items()]
-            # Kernels take turns, so that a budget in seconds reaches all of them.
-            in_turn = sorted((pair for pairs in asked for pair in enumerate(pairs)), key=lambda pair: pair[0])
-            if not in_turn:
-                break
-            plans = [self._planners[name].plan(data, config) for _, (name, config) in in_turn]
-            with closing(field.enter(plans, deadline)) as entries:
-                for entry in entries:
-                    searches[entry.candidate.plan.name].tell(entry.config, entry.candidate.cost_s)
-                    self._station.report(f"Tuning {data.label}", field.ledger.count, total)
-                    if not entry.reused and not self._fresh:
-                        self._fresh = self._cases.start_fresh(data.case)
+        with closing(field.enter(more(), more, deadline)) as entries:
+            for entry in entries:
+                course.finish(entry)
+                self._station.report(f"Tuning {data.label}", field.ledger.count, total)
+                if not entry.reused and not self._fresh:
+                    self._fresh = self._cases.start_fresh(data.case)
         size = None if None in sizes.values() else sum(size or 0 for size in sizes.values())
         tried = field.ledger.count
         if tried < size if size else tried >= budget or time.monotonic() >= deadline:
             of = f"{size:,}" if size else "a larger space of"
             self._notes.append(f"{data.label} on {self.device.id}: tried {tried:,} of {of} configs, within the budget.")
-
-    def _width(self, field: Field) -> int:
-        """How many devices the next batch is for. It is stored, so that a search resumes along the same path."""
-        station = self._station
-        if not station.crew.is_shared:
-            return 1
-        search = self.source_hash, station.settings.strategy, station.settings.seed
-        key = digest(field.context, "width", search, field.ledger.count)
-        if not (record := station.recall(key)):
-            station.remember(key, "width", record := {"devices": max(1, len(station.crew.stands))})
-        return int(record["devices"])
 
     def _finish(self, field: Field) -> list[Trial]:
         started, self._fresh = self._fresh, None
