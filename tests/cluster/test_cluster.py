@@ -17,6 +17,7 @@ import pytest
 from kit import QUICK, TWICE, by, is_running, on, statuses, tune, twice, twice_args, twice_problem, wait_for
 
 import kerndyno as kd
+from kerndyno.results.tables.table import contents_of
 from kerndyno.tuning import cluster as connecting
 
 WAITING = """
@@ -137,6 +138,25 @@ def test_no_kernel_takes_a_dask_worker_down(cluster):
     assert set(cluster.client.nthreads()) == present
 
 
+def test_a_slow_config_does_not_hold_up_a_learning_search(cluster, tmp_path):
+    """The first to run ends only when several more batches have run."""
+    marks = tmp_path / "marks"
+    marks.mkdir()
+
+    def wait(x, A, B):
+        with suppress(FileExistsError), (marks / "first").open("x"):
+            while len(list(marks.iterdir())) < 30:
+                time.sleep(0.01)
+        (marks / f"{A} {B}").touch()
+        return {"y": 2 * x}
+
+    problem = twice_problem([kd.Function(wait, params={"A": range(30), "B": range(30)})])
+    first, again = (tune(problem, scheduler=cluster.client, budget=40, timeout_s=30) for _ in range(2))
+    assert {trial.status for trial in first.trials} <= {"ok", "pruned"}
+    assert len({str(trial.config) for trial in first.trials}) == len(first.trials) == 40
+    assert [trial.reused for trial in again.trials] == [True] * 40
+
+
 def test_a_faster_device_never_picks_the_winner(cluster):
     """Whatever `b` measures is fastest on `a`, yet looks slower in the search than all that `a` measures."""
     marks = cluster.folder / f"seen-{time.monotonic_ns()}"
@@ -149,11 +169,13 @@ def test_a_faster_device_never_picks_the_winner(cluster):
         time.sleep(slowness * (0.004 if (marks / str(I)).read_text() == "5" else 0.007))
         return {"y": 2 * x}
 
-    results = tune(twice_problem([kd.Function(wait, params={"I": range(8)})]), scheduler=cluster.client)
+    problem = twice_problem([kd.Function(wait, params={"I": range(8)})])
+    results = tune(problem, scheduler=cluster.client)
     (best,) = results.best
     assert (best.measured_on, (marks / str(best.config["I"])).read_text()) == ("cpu@a", "5")
     assert best.median_s < 0.02
-    assert any(note.startswith("cpu@b read slower than cpu@a") for note in results.notes)
+    for made in (results, contents_of(kd.make_table(problem, scheduler=cluster.client, timing=QUICK))):
+        assert any(note.startswith("cpu@b read slower than cpu@a") for note in made.notes)
 
 
 def test_sources_headers_and_modules_travel_and_inputs_are_made_there(cluster, tmp_path, monkeypatch):

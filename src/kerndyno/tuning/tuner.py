@@ -40,6 +40,7 @@ class Tuner:
         sources = [planner.unit for planner in self._planners.values() if isinstance(planner, KernelPlanner)]
         self._notes = station.crew.on_lead(lambda lead: [note for unit in sources for note in lead.caveats(unit)])
         self._notes += [*self.device.caveats, *dict.fromkeys(kernel.note for kernel in self.kernels if kernel.note)]
+        self._differences: list[str] = []
         self.untuned: list[str] = []
         self.source_hash = digest(
             [p.unit.digest for p in self._planners.values() if p.unit in sources or not p.kernel.baseline]
@@ -54,7 +55,8 @@ class Tuner:
 
     @property
     def crew_notes(self) -> list[str]:
-        return self._station.crew.notes
+        """Of workers that were lost or left out, or that differ from the lead."""
+        return [*self._station.crew.notes, *self._differences]
 
     @property
     def compiler_name(self) -> str:
@@ -91,6 +93,7 @@ class Tuner:
         for done, _ in enumerate(field.enter(plans), 1):
             self._station.report(f"Racing {field.data.label}", done, len(plans))
         hold_finals(field, fresh=None, occasion=list(allowed))
+        self._differences += field.notes
         trials = {repr((trial.kernel, trial.config)): trial for trial in self._trials(field)}
         return [
             trials.get(repr((name, config)))
@@ -193,7 +196,7 @@ class Tuner:
             return data, replan
 
         hold_finals(field, fresh if field.data.checked else None)
-        self._notes += field.notes
+        self._differences += field.notes
         return self._trials(field)
 
     def _trials(self, field: Field) -> list[Trial]:

@@ -1,0 +1,55 @@
+"""A shared search finishes its configs in any order, and still resumes along its path."""
+
+import random
+from contextlib import closing
+from types import SimpleNamespace
+
+import pytest
+
+from kerndyno import backends
+from kerndyno.searching.space import Space
+from kerndyno.searching.strategies import make_strategy
+from kerndyno.tuning.course import Course
+from kerndyno.tuning.station import Settings, Station
+from kerndyno.tuning.store import Store
+
+SPACES = {"large": Space({"a": range(30), "b": range(30)}), "small": Space({"a": range(5), "b": range(3)})}
+
+
+def search(store, done, rng, budget, devices, stop_after=None):
+    """The choices in the order given. Those in `done` finish at once, as stored trials do; others join it."""
+    lead = SimpleNamespace(machine="m")
+    crew = SimpleNamespace(is_shared=True, stands=[lead] * devices, lead=lead)
+    searches = {name: make_strategy("default", space, budget, 0, anytime=True) for name, space in SPACES.items()}
+    course = Course(Station(backends.find("cpu"), crew, Settings(), store), searches, "key", float("inf"))
+    given, running = [], []
+
+    def finish(name, config):
+        cost_s = (config["a"] - 11) ** 2 + abs(config["b"] - 7)
+        candidate = SimpleNamespace(plan=SimpleNamespace(name=name), cost_s=cost_s)
+        course.finish(SimpleNamespace(candidate=candidate, config=config))
+        done.add(repr((name, config)))
+
+    while len(done) != stop_after:
+        while len(running) < devices and (batch := course.next_batch()):
+            given += map(repr, batch)
+            for choice in batch:
+                finish(*choice) if repr(choice) in done else running.append(choice)
+        if not running:
+            break
+        finish(*running.pop(rng.randrange(len(running))))
+    return given
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_search_that_is_stopped_anywhere_resumes_along_its_path(seed):
+    rng, done = random.Random(seed), set()
+    with closing(Store(None)) as store:
+        begun = search(store, done, rng, 60, rng.randint(2, 9), stop_after=rng.randrange(10, 75))
+        whole = search(store, done, rng, 60, rng.randint(2, 9))
+        assert whole[: len(begun)] == begun
+        assert len(set(whole)) == len(whole) == 60 + 15
+        assert search(store, done, rng, 60, 3) == whole
+        longer = search(store, done, rng, 90, 3)
+        assert len(set(longer)) == len(longer) == 90 + 15
+        assert set(whole) <= set(longer)
