@@ -2,6 +2,7 @@
 
 import enum
 import gc
+import itertools
 import math
 import os
 import random
@@ -22,22 +23,24 @@ from kerndyno.tuning.plans import Plan
 from kerndyno.tuning.spill import Shelf
 
 
-def test_a_search_does_not_grow_with_its_trials(monkeypatch):
+@pytest.mark.parametrize("cases", [1, 8])
+def test_a_run_does_not_grow_with_its_trials(monkeypatch, cases):
     monkeypatch.setattr(strategies, "_BATCH", 50)
-    held = {}
+    held, count = {}, itertools.count(1)
 
     def watch(label, done, _):
-        if label.startswith("Tuning") and done in (100, 400):
+        if label.startswith("Tuning") and done and (number := next(count)) in (100, 400):
             gc.collect()
-            held[done] = tracemalloc.get_traced_memory()[0]
+            held[number] = tracemalloc.get_traced_memory()[0]
 
-    double = kd.Function(lambda x, B: {"y": 2 * x if B else x}, params={"A": range(20), "B": range(20)})
+    double = kd.Function(lambda x, B: {"y": 2 * x if B else x}, params={"A": range(40 // cases), "B": range(10)})
+    problem = twice_problem([double], axes={"n": range(1, cases + 1)})
     tracemalloc.start()
     try:
-        results = tune(twice_problem([double]), timing=kd.Timing(warmup=0, runs=5), fresh=True, progress=watch)
+        results = tune(problem, timing=kd.Timing(warmup=0, runs=2), fresh=True, progress=watch)
     finally:
         tracemalloc.stop()
-    assert sorted(trial.order for trial in results.trials) == list(range(400))
+    assert len({(trial.case["n"], trial.order) for trial in results.trials}) == len(results.trials) == 400
     assert (held[400] - held[100]) / 300 < 400  # bytes: Python's own caches are still filling
 
 
@@ -45,8 +48,9 @@ def test_a_constant_need_not_pickle():
     class Factor(enum.IntEnum):
         TWO = 2
 
-    problem = twice("cpu", TWICE.replace("2", "F"), params={"K": [1, 2]}, constants=lambda: {"F": Factor.TWO})
-    assert statuses(tune(problem), "K") == {1: "ok", 2: "ok"}
+    problem = twice("cpu", TWICE.replace("2", "F"), params={"K": [1, Factor.TWO]}, constants=lambda: {"F": Factor.TWO})
+    results = tune(twice_problem(problem.kernels, axes={"n": [1, 2]}))
+    assert [statuses(kd.Results(group), "K") for group in results.groups()] == [{1: "ok", 2: "ok"}] * 2
 
 
 @pytest.mark.parametrize("seed", range(3))

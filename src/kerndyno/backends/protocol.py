@@ -75,7 +75,7 @@ class Unit:
     routes: tuple[Path, ...] = ()  # the paths by which the headers were found, links and all
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Variant:
     """One thing to compile. A constant's value is a number, a piece of source text or a NumPy type."""
 

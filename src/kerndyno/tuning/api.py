@@ -1,6 +1,6 @@
 """`kd.tune` and `kd.bench`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import groupby
 from pathlib import Path
@@ -15,6 +15,7 @@ from kerndyno.tuning import environment
 from kerndyno.tuning.case_data import CaseFacts
 from kerndyno.tuning.lineup import DeviceNames, for_benching
 from kerndyno.tuning.session import StoreChoice, left_out, open_pairs, open_store, open_tuners
+from kerndyno.tuning.spill import Shelf
 from kerndyno.tuning.station import Progress, Settings
 from kerndyno.tuning.targets import Targets, load_problems
 from kerndyno.tuning.tuner import Tuner
@@ -50,7 +51,8 @@ def tune(
         fresh=fresh,
         progress=progress,
     ) as tuners:
-        return _results(tuners, [t for tuner in tuners for t in _over_cases([tuner], Tuner.tune)], left_out(tuners))
+        trials = _gathered(group for tuner in tuners for group in _over_cases([tuner], Tuner.tune))
+        return _results(tuners, trials, left_out(tuners))
 
 
 def bench(
@@ -79,24 +81,33 @@ def bench(
             raise Error(f"No kernel of this run has the parameter {unknown[0]!r}. {suggest(unknown[0], known)}")
         trials = []
         for _, same_problem in groupby(tuners, lambda tuner: id(tuner.problem)):
-            trials += _over_cases(list(same_problem), lambda tuner, case: tuner.bench(case, pinned, tuned))
+            for group in _over_cases(list(same_problem), lambda tuner, case: tuner.bench(case, pinned, tuned)):
+                trials += group
         return _results(tuners, trials, notes)
 
 
-def _over_cases(tuners: Sequence[Tuner], work: Callable[[Tuner, Case], list[Trial]]) -> list[Trial]:
+def _over_cases(tuners: Sequence[Tuner], work: Callable[[Tuner, Case], list[Trial]]) -> Iterator[list[Trial]]:
     """The tuners of one problem. Several take each case in turn, so that its data is made once."""
-    cases, shared, trials = tuners[0].problem.cases, dict[bool, CaseFacts](), []
+    cases, shared = tuners[0].problem.cases, dict[bool, CaseFacts]()
     for tuner in tuners:
         if len(tuners) > 1:
             tuner.share_cases(shared)
         else:
             tuner.prefetch(cases)
     for case in cases:
-        trials += [trial for tuner in tuners for trial in work(tuner, case)]
+        yield from (work(tuner, case) for tuner in tuners)
         shared.clear()
     for tuner in tuners:
         tuner.close()
-    return trials
+
+
+def _gathered(groups: Iterable[list[Trial]]) -> list[Trial]:
+    """Those of finished cases wait on disk, and leave the memory to the cases that follow."""
+    shelf, count, last = Shelf[list[Trial]](Trial), 0, list[Trial]()
+    for count, group in enumerate(groups, 1):
+        shelf.put(count, last)
+        last = group
+    return [*(trial for number in range(count + 1) for trial in shelf.get(number) or ()), *last]
 
 
 def _results(tuners: Sequence[Tuner], trials: Sequence[Trial], left: Sequence[str]) -> Results:

@@ -26,7 +26,7 @@ class CompilePool:
     def __init__(self, compiler: Compiler, shares_cores: bool) -> None:
         self.compiler, self._shares_cores = compiler, shares_cores
         self._pool = ThreadPoolExecutor(host.cores(), "kerndyno-compile")
-        self._failures = Shelf[Outcome]()
+        self._failures = Shelf[Outcome](Outcome)
         self.rebuild = functools.lru_cache(_KEPT)(self.build)  # for finalists, which run many times
 
     def key(self, work: Work) -> str:

@@ -1,13 +1,9 @@
 """The ledger of a field: its configs and their outcomes, on disk, so that they take no memory in a long search."""
 
-import io
 import math
-import pickle
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from kerndyno.backends.protocol import Call, Slot, Variant
 from kerndyno.measuring.rig import BufferPlan
@@ -17,7 +13,7 @@ from kerndyno.spec.launch import Launch
 from kerndyno.spec.values import Config
 from kerndyno.tuning.messages import FunctionJob, Job, JobStep, Outcome
 from kerndyno.tuning.plans import Plan
-from kerndyno.tuning.spill import Spill
+from kerndyno.tuning.spill import Packer, Spill
 
 _SCHEMA = """
 CREATE TABLE candidates (identity TEXT PRIMARY KEY, stand, status, stop_reason, time_s, min_s, kernel, league,
@@ -32,7 +28,7 @@ CREATE VIEW standings AS
 """
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Candidate:
     """One binary with one launch. The configs that come to it are its entries; `plan` is that of the first."""
 
@@ -70,12 +66,8 @@ class Standing(NamedTuple):
     league: str | None
 
 
-# What differs from config to config. Anything else, such as a kernel, its source or a user's own object as a constant,
-# is shared and may not pickle: it stays in memory, and is written as its number.
-_WRITTEN = {
-    *(type(None), bool, int, float, str, bytes, tuple, list, dict),
-    *(Candidate, Outcome, Measurement, Plan, Variant, Call, Slot, Job, JobStep, FunctionJob, Launch, BufferPlan),
-}
+# What differs from config to config.
+_WRITTEN = Candidate, Outcome, Measurement, Plan, Variant, Call, Slot, Job, JobStep, FunctionJob, Launch, BufferPlan
 
 
 class Ledger:
@@ -83,21 +75,20 @@ class Ledger:
 
     def __init__(self) -> None:
         self.count = 0  # of entries
-        self._spill = Spill(_SCHEMA)
-        self._kept: dict[int, object] = {}
+        self._spill, self._packer = Spill(_SCHEMA), Packer(*_WRITTEN)
 
     def __contains__(self, identity: object) -> bool:
         return bool(self._spill.run("SELECT 1 FROM candidates WHERE identity = ?", identity))
 
     def __getitem__(self, identity: str) -> Candidate:
         (packed,) = self._spill.run("SELECT packed FROM candidates WHERE identity = ?", identity)
-        candidate: Candidate = self._unpack(packed)
+        candidate: Candidate = self._packer.unpack(packed)
         return candidate
 
     def add(self, entry: Entry) -> None:
         """With its candidate, unless that is known."""
         self._write(entry.candidate, "NOTHING")
-        row = entry.key, entry.candidate.identity, entry.reused, self._pack(entry.config)
+        row = entry.key, entry.candidate.identity, entry.reused, self._packer.pack(entry.config)
         self._spill.run("INSERT INTO entries VALUES (?, ?, ?, ?)", *row)
         self.count += 1
 
@@ -108,7 +99,7 @@ class Ledger:
         )
         self._spill.run("UPDATE entries SET reused = 0 WHERE identity = ?", candidate.identity)
         rows = self._spill.rows("SELECT key, config FROM entries WHERE identity = ?", candidate.identity)
-        return (Entry(key, self._unpack(config), candidate, False) for key, config in rows)
+        return (Entry(key, self._packer.unpack(config), candidate, False) for key, config in rows)
 
     def set_scales(self, scales: Mapping[str, float]) -> None:
         """For each stand, what its times must be multiplied by to be the lead's."""
@@ -122,7 +113,7 @@ class Ledger:
             "SELECT key, config, packed, reused FROM entries JOIN candidates USING (identity) ORDER BY entries.rowid"
         )
         for key, config, packed, reused in self._spill.rows(query):
-            yield Entry(key, self._unpack(config), self._unpack(packed), bool(reused))
+            yield Entry(key, self._packer.unpack(config), self._packer.unpack(packed), bool(reused))
 
     def standings(self) -> Iterator[Standing]:
         """Fastest first, as they stood when the first was taken."""
@@ -137,33 +128,13 @@ class Ledger:
         timed = (measured.stop_reason, measured.time_s, measured.min_s) if measured else (None, math.inf, math.inf)
         self._spill.run(
             f"INSERT INTO candidates VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (identity) DO {if_known}",
-            *(candidate.identity, candidate.stand, status, *timed, plan.name, plan.league, self._pack(candidate)),
+            *(
+                candidate.identity,
+                candidate.stand,
+                status,
+                *timed,
+                plan.name,
+                plan.league,
+                self._packer.pack(candidate),
+            ),
         )
-
-    def _pack(self, value: object) -> bytes:
-        _Packer(file := io.BytesIO(), self._kept).dump(value)
-        return file.getvalue()
-
-    def _unpack(self, packed: bytes) -> Any:
-        return _Unpacker(io.BytesIO(packed), self._kept).load()
-
-
-class _Packer(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, kept: dict[int, object]) -> None:
-        super().__init__(file)
-        self._kept = kept
-
-    def persistent_id(self, part: object) -> int | None:
-        if type(part) in _WRITTEN or isinstance(part, np.generic | np.dtype):
-            return None
-        self._kept[id(part)] = part
-        return id(part)
-
-
-class _Unpacker(pickle.Unpickler):
-    def __init__(self, file: io.BytesIO, kept: dict[int, object]) -> None:
-        super().__init__(file)
-        self._kept = kept
-
-    def persistent_load(self, number: int) -> object:
-        return self._kept[number]

@@ -39,7 +39,7 @@ class LoadCase:
         return [replace(plan, initial=part(plan, "initial"), expected=part(plan, "expected")) for plan in self.buffers]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class JobStep:
     """`index` is that of its call in the binary. A string in `args` names a buffer."""
 
@@ -49,7 +49,7 @@ class JobStep:
     args: tuple[str | np.generic, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class FunctionJob:
     """How to call a function: with which library's arrays, the case's scalars, and the axes and parameters."""
 
@@ -58,7 +58,7 @@ class FunctionJob:
     values: dict[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Job:
     """How to run a binary on the loaded case. `symbols` holds the value for each constant symbol."""
 
@@ -119,7 +119,7 @@ class Judge:
     outputs: dict[str, Array]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Outcome:
     """`spoils_worker` asks for a new worker. What is not `lasting` could go differently next time."""
 

@@ -33,7 +33,7 @@ class Arguments(Protocol):
     slots: dict[str, BufferPlan | np.generic]
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False)
 class Work:
     """What a stand needs to run one config of the kernel `name`.
 
@@ -60,7 +60,7 @@ class Work:
         return repr((steps, self.job.scratch, list(self.job.symbols)))
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False)
 class Plan(Work):
     kernel: Tunable
     config: Config

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Generator, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from kerndyno.results.tables.fitting import FAILED
@@ -148,7 +148,7 @@ class Survey:
             # Nothing says at which other sizes such a candidate goes wrong, so no range may have it.
             if trial.status in ("wrong", "crashed") and not trial.baseline:
                 self.banned.setdefault(Candidate(trial.kernel, trial.config), trial)
-        return trials
+        return [replace(trial, samples_s=[]) for trial in trials]  # most of their size, and of no use to a table
 
 
 def in_lockstep(tuner: Tuner, jobs: Sequence[Visits[T]]) -> list[T]:
