@@ -18,7 +18,7 @@ from kit import QUICK, TWICE, by, is_running, on, statuses, tune, twice, twice_a
 
 import kerndyno as kd
 from kerndyno.results.tables.table import contents_of
-from kerndyno.tuning import cluster as connecting
+from kerndyno.tuning.cluster import connect
 
 WAITING = """
 import time
@@ -272,7 +272,7 @@ def test_a_cluster_with_no_worker(cluster, monkeypatch):
 
 def test_a_scheduler_that_is_not_there_or_no_dask(monkeypatch):
     pytest.importorskip("distributed")
-    monkeypatch.setattr(connecting, "_CONNECT_S", 0.3)
+    monkeypatch.setattr(connect, "_CONNECT_S", 0.3)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(kd.Error, match=r"Cannot reach a Dask scheduler at tcp://127\.0\.0\.1"):
@@ -280,7 +280,7 @@ def test_a_scheduler_that_is_not_there_or_no_dask(monkeypatch):
     for bad in ("", 8786):
         with pytest.raises(kd.Error, match="neither a Dask Client nor an address"):
             tune(twice("cpu"), scheduler=bad)
-    monkeypatch.setattr(connecting, "find_spec", lambda name: None)
+    monkeypatch.setattr(connect, "find_spec", lambda name: None)
     with pytest.raises(kd.Error, match=r"pip install '\.\[distributed\]'"):
         tune(twice("cpu"), scheduler="")
 

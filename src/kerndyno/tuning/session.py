@@ -34,7 +34,7 @@ def open_tuners(
     if scheduler is None:
         pairs = lineup.for_tuning(problems, device)
         return _open(lambda stack: _local_crews(stack, pairs, chosen, lineup.model_of), chosen, store)
-    from kerndyno.tuning.cluster import cluster_crews
+    from kerndyno.tuning.cluster.connect import cluster_crews
 
     return _open(lambda stack: stack.enter_context(cluster_crews(scheduler, problems, device, chosen)), chosen, store)
 
