@@ -178,6 +178,25 @@ def test_a_faster_device_never_picks_the_winner(cluster):
         assert any(note.startswith("cpu@b read slower than cpu@a") for note in made.notes)
 
 
+def test_a_best_that_fails_on_the_lead_gives_way_to_the_next(cluster):
+    marks = cluster.folder / f"seen-{time.monotonic_ns()}"
+    marks.mkdir()
+
+    def double(x, K):
+        """`b`'s first config is its fastest, and is wrong on `a`."""
+        if on_b := os.environ["SLOWNESS"] == "5":
+            with suppress(FileExistsError), (marks / "first").open("x") as mark:
+                mark.write(str(K))
+        odd = (marks / "first").exists() and (marks / "first").read_text() == str(K)
+        time.sleep(0.004 if odd else 0.01)
+        return {"y": x if odd and not on_b else 2 * x}
+
+    results = tune(twice_problem([kd.Function(double, params={"K": range(8)})]), scheduler=cluster.client)
+    odd = int((marks / "first").read_text())
+    assert statuses(results, "K") == {k: "wrong" if k == odd else "ok" for k in range(8)}
+    assert by(results, "K")[odd].measured_on == "cpu@a"
+
+
 def test_sources_headers_and_modules_travel_and_inputs_are_made_there(cluster, tmp_path, monkeypatch):
     home, makers = tmp_path / "home", tmp_path / "makers"
     for name, text in {

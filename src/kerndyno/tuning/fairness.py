@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 
 from kerndyno.tuning.crew import NOWHERE
 from kerndyno.tuning.field import Field
@@ -25,7 +25,7 @@ def confirm_failures(field: Field, lead: str) -> None:
     for candidate in _suspects(field, lambda stand: stand not in (lead, NOWHERE)):
         stand, outcome = candidate.stand, candidate.outcome
         if _kind(candidate) not in confirmed:
-            field.settle(candidate, field.screen(candidate.plan))
+            field.settle(candidate, next(field.screen(candidate)))
             if candidate.outcome.measurement:
                 cleared.setdefault(stand, []).append(f"{outcome.status}: {outcome.message.strip()}")
             else:
@@ -54,18 +54,17 @@ def _kind(candidate: Candidate) -> tuple[str, str]:
 def calibrate(field: Field, lead: str) -> None:
     """Time each other stand's best on the lead. The ratio then stands for all that this stand measured."""
     scales: dict[str, float] = {}
-    for one in field.ledger.standings():
-        if one.stand == lead or one.stand in scales or one.time_s == math.inf:
-            continue
-        candidate = field.ledger[one.identity]
-        key = digest(field.context, "scale", lead, candidate.identity, candidate.time_s)
-        if not (record := field.station.recall(key)):
-            outcome = field.screen(candidate.plan)
-            if not outcome.measurement:
-                field.settle(candidate, outcome)
-                continue
-            field.station.remember(key, "scale", record := {"time_s": outcome.measurement.time_s})
-        scales[candidate.stand] = record["time_s"] / candidate.time_s
+    while bests := _best_of_each_stand(field, but={lead, *scales}):
+        keys = {best: digest(field.context, "scale", lead, best.identity, best.time_s) for best in bests}
+        missing = [best for best in bests if not field.station.recall(keys[best])]
+        for best, outcome in zip(missing, field.screen(*missing), strict=True):
+            if outcome.measurement:
+                field.station.remember(keys[best], "scale", {"time_s": outcome.measurement.time_s})
+            else:
+                field.settle(best, outcome)
+        for best in bests:
+            if record := field.station.recall(keys[best]):
+                scales[best.stand] = record["time_s"] / best.time_s
     field.set_scales(scales)
     apart = _HOST_APART if field.station.device.is_host else _DEVICE_APART
     field.notes += [
@@ -74,3 +73,11 @@ def calibrate(field: Field, lead: str) -> None:
         for stand, scale in scales.items()
         if not 1 / apart < scale < apart
     ]
+
+
+def _best_of_each_stand(field: Field, but: Container[str]) -> list[Candidate]:
+    bests: dict[str, str] = {}
+    for one in field.ledger.standings():
+        if one.stand not in but and one.time_s < math.inf:
+            bests.setdefault(one.stand, one.identity)
+    return [field.ledger[identity] for identity in bests.values()]

@@ -88,7 +88,7 @@ class Field:
             leader_s = self._screening.leaders.get(one.league, math.inf)
             if one.stop_reason == "pruned" and one.min_s < leader_s * PRUNE_FACTOR / 2:
                 candidate = self.ledger[one.identity]
-                self.settle(candidate, self.screen(candidate.plan))
+                self.settle(candidate, next(self.screen(candidate)))
 
     def settle(self, candidate: Candidate, outcome: Outcome) -> None:
         """Replace a candidate's outcome with one from the lead, here and in the store."""
@@ -112,9 +112,15 @@ class Field:
         self.station.has_measured = True
         return self.station.take_turn().lead.run(data or self.data, jobs)
 
-    def screen(self, plan: Plan) -> Outcome:
+    def run_each(self, jobs: Sequence[tuple[Plan, Order]], data: CaseFacts | None = None) -> Iterator[Outcome]:
+        """All of them, in as few requests as their failures allow: on a cluster, each takes longer than a run."""
+        while jobs:
+            yield from (outcomes := self.run_all(jobs, data))
+            jobs = jobs[len(outcomes) :]
+
+    def screen(self, *candidates: Candidate) -> Iterator[Outcome]:
         """Once more, on the lead."""
-        return self.run(plan, self._screening.order_for(plan))
+        return self.run_each([(one.plan, self._screening.order_for(one.plan)) for one in candidates])
 
     def _key(self, plan: Plan) -> str:
         binary = self.station.crew.lead.key(plan)

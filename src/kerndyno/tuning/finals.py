@@ -178,22 +178,23 @@ def _pass_fresh_inputs(field: Field, line_up: Sequence[Candidate], fresh: Fresh)
     data, replan = fresh()
     unseen = [(candidate, plan) for candidate in line_up if (plan := replan(candidate.plan))]
     on_fresh = f"On fresh inputs (data_seed={data.seed})"
-    checks = [(candidate, candidate.plan, field.data, "", {"keep": True, "again": True}) for candidate in line_up]
-    checks += [(c, plan, data, f"{on_fresh}: ", {"keep": True, "first_timed": bool(plan.binary)}) for c, plan in unseen]
-    checks += [(c, plan, data, f"{on_fresh} at other addresses: ", {"moved": True}) for c, plan in unseen]
+    stages = [
+        (field.data, "", [(c, c.plan, field.order(keep=True, again=True)) for c in line_up]),
+        (data, f"{on_fresh}: ", [(c, p, field.order(keep=True, first_timed=bool(p.binary))) for c, p in unseen]),
+        (data, f"{on_fresh} at other addresses: ", [(c, p, field.order(moved=True)) for c, p in unseen]),
+    ]
     lead = field.station.crew.lead
     passed, generation, suspects = True, lead.generation, []
-    for candidate, plan, inputs, preface, flags in checks:
-        if candidate.outcome.status != "ok":
-            continue
-        outcome = field.run(plan, field.order(None, **flags), inputs)
-        if outcome.status != "ok":
-            field.settle(candidate, replace(outcome, message=preface + outcome.message))
-            passed = False
-        elif _was_slow_at_first(field, outcome):
-            suspects.append(candidate)
-        if lead.generation != generation:
-            return False
+    for inputs, preface, checks in stages:
+        jobs = {candidate: (plan, order) for candidate, plan, order in checks if candidate.outcome.status == "ok"}
+        for candidate, outcome in zip(jobs, field.run_each(list(jobs.values()), inputs), strict=True):
+            if outcome.status != "ok":
+                field.settle(candidate, replace(outcome, message=preface + outcome.message))
+                passed = False
+                if lead.generation != generation:  # the others are no longer loaded
+                    return False
+            elif _was_slow_at_first(field, outcome):
+                suspects.append(candidate)
     return all([passed, *(_clear_of_remembering(field, c, fresh) for c in suspects if c.outcome.status == "ok")])
 
 
