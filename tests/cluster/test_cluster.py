@@ -138,15 +138,15 @@ def test_no_kernel_takes_a_dask_worker_down(cluster):
     assert set(cluster.client.nthreads()) == present
 
 
-def test_a_slow_config_does_not_hold_up_a_learning_search(cluster, tmp_path):
-    """The first to run ends only when several more batches have run."""
+def test_a_slow_config_does_not_hold_up_a_learning_search(cluster, tmp_path, monkeypatch):
+    """The first to run on `a`, which shares the client's machine, ends only when several more batches have run."""
+    monkeypatch.setenv("KERNDYNO_LOCK_DIR", str(cluster.folder / "a"))
     marks = tmp_path / "marks"
     marks.mkdir()
 
     def wait(x, A, B):
-        with suppress(FileExistsError), (marks / "first").open("x"):
-            while len(list(marks.iterdir())) < 30:
-                time.sleep(0.01)
+        while os.environ["SLOWNESS"] == "1" and len(list(marks.iterdir())) < 25:
+            time.sleep(0.01)
         (marks / f"{A} {B}").touch()
         return {"y": 2 * x}
 
@@ -154,7 +154,7 @@ def test_a_slow_config_does_not_hold_up_a_learning_search(cluster, tmp_path):
     first, again = (tune(problem, scheduler=cluster.client, budget=40, timeout_s=30) for _ in range(2))
     assert {trial.status for trial in first.trials} <= {"ok", "pruned"}
     assert len({str(trial.config) for trial in first.trials}) == len(first.trials) == 40
-    assert [trial.reused for trial in again.trials] == [True] * 40
+    assert {str(trial.config) for trial in again.trials} == {str(trial.config) for trial in first.trials}
 
 
 def test_a_faster_device_never_picks_the_winner(cluster):

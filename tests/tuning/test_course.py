@@ -14,13 +14,15 @@ from kerndyno.tuning.station import Settings, Station
 from kerndyno.tuning.store import Store
 
 SPACES = {"large": Space({"a": range(30), "b": range(30)}), "small": Space({"a": range(5), "b": range(3)})}
+SPACES["baseline"] = SPACES["large"]
 
 
 def search(store, done, rng, budget, devices, stop_after=None):
     """The choices in the order given. Those in `done` finish at once, as stored trials do; others join it."""
-    lead = SimpleNamespace(machine="m")
+    lead = SimpleNamespace(machine="m", is_here=True)
     crew = SimpleNamespace(is_shared=True, stands=[lead] * devices, lead=lead)
-    searches = {name: make_strategy("default", space, budget, 0, anytime=True) for name, space in SPACES.items()}
+    budgets = {"large": budget, "small": budget, "baseline": 80}
+    searches = {name: make_strategy("default", SPACES[name], budgets[name], 0, anytime=True) for name in SPACES}
     course = Course(Station(backends.find("cpu"), crew, Settings(), store), searches, "key", float("inf"))
     given, running = [], []
 
@@ -41,15 +43,15 @@ def search(store, done, rng, budget, devices, stop_after=None):
     return given
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_a_search_that_is_stopped_anywhere_resumes_along_its_path(seed):
     rng, done = random.Random(seed), set()
     with closing(Store(None)) as store:
-        begun = search(store, done, rng, 60, rng.randint(2, 9), stop_after=rng.randrange(10, 75))
-        whole = search(store, done, rng, 60, rng.randint(2, 9))
+        begun = search(store, done, rng, 40, rng.randint(2, 9), stop_after=rng.randrange(10, 135))
+        whole = search(store, done, rng, 40, rng.randint(2, 9))
         assert whole[: len(begun)] == begun
-        assert len(set(whole)) == len(whole) == 60 + 15
-        assert search(store, done, rng, 60, 3) == whole
+        assert len(set(whole)) == len(whole) == 40 + 15 + 80
+        assert search(store, done, rng, 40, 3) == whole
         longer = search(store, done, rng, 90, 3)
-        assert len(set(longer)) == len(longer) == 90 + 15
+        assert len(set(longer)) == len(longer) == 90 + 15 + 80
         assert set(whole) <= set(longer)

@@ -8,6 +8,7 @@ import os
 import random
 import tracemalloc
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ from kerndyno.measuring.timing import Measurement
 from kerndyno.searching import strategies
 from kerndyno.tuning.ledger import Candidate, Entry, Ledger
 from kerndyno.tuning.messages import Job, Outcome
-from kerndyno.tuning.plans import Plan
+from kerndyno.tuning.plans import KernelPlanner, Plan
 from kerndyno.tuning.spill import Shelf
 
 
@@ -42,6 +43,12 @@ def test_a_run_does_not_grow_with_its_trials(monkeypatch, cases):
         tracemalloc.stop()
     assert len({(trial.case["n"], trial.order) for trial in results.trials}) == len(results.trials) == 400
     assert (held[400] - held[100]) / 300 < 400  # bytes: Python's own caches are still filling
+
+
+def test_plans_share_their_source_whatever_text_their_constants_have():
+    (made,) = twice("cpu", params={"K": range(200)}, constants=lambda K: {"TEXT": f"({K} + 1)"}).kernels
+    planner, data = KernelPlanner(made), SimpleNamespace(case={}, scope={}, slots={})
+    assert all(planner.plan(data, {"K": k}).variant.unit is planner.unit for k in range(200))
 
 
 def test_a_constant_need_not_pickle():

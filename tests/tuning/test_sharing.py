@@ -19,6 +19,8 @@ from kerndyno import backends
 from kerndyno.backends import locks
 from kerndyno.results.tables.document import Contents
 from kerndyno.results.tables.table import contents_of
+from kerndyno.tuning import tuner
+from kerndyno.tuning.course import Course
 
 LOGGING = """
 import time
@@ -114,6 +116,17 @@ def test_a_search_resumes_along_its_path_with_another_number_of_devices(monkeypa
     first = tune(problem, "cpu:all", budget=30)
     again = tune(problem, ["cpu:0", "cpu:1"], budget=30)
     assert sorted(str(trial.config) for trial in again.trials) == sorted(str(trial.config) for trial in first.trials)
+
+
+def test_a_search_of_another_space_takes_its_own_course(three_cpus, monkeypatch):
+    def double(x, A):
+        return {"y": 2 * x}
+
+    keys = []
+    monkeypatch.setattr(tuner, "Course", lambda *args: keys.append(args[2]) or Course(*args))
+    for values, where in ((range(4), None), (range(4), None), (range(1, 5), None), (range(4), "A > 0")):
+        tune(twice_problem([kd.Function(double, params={"A": values}, where=where)]), ["cpu:0", "cpu:1"], budget=1)
+    assert [keys.index(key) for key in keys] == [0, 0, 2, 3]
 
 
 def test_two_processes_never_time_at_once_and_both_get_turns(tmp_path, lock_dir, monkeypatch):

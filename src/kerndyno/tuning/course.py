@@ -1,6 +1,7 @@
 """The course of one case's search: when its strategies are asked for configs, and what they have been told by then."""
 
 import time
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import nullcontext
 
@@ -19,15 +20,15 @@ class Course:
     """A shared search asks as soon as a device is idle, so no slow config holds up the others.
 
     What the strategies know at that time is a matter of chance, and so it is stored under `key`: a resumed search
-    tells them the same at each asking, and is given the same configs. Configs are numbered as they are given.
+    tells them the same at each asking, and is given the same configs. Each kernel's configs are numbered as given.
     """
 
     def __init__(self, station: Station, searches: Mapping[str, Strategy], key: str, until: float) -> None:
         self._station, self._searches, self._key, self._until = station, searches, key, until
-        self._askings = self._given = 0
-        self._running: dict[str, int] = {}
-        self._untold: dict[int, tuple[Choice, float | None]] = {}
-        self._ran_dry = False
+        self._askings, self._given = 0, Counter[str]()
+        self._running: dict[str, str] = {}
+        self._untold: dict[str, tuple[Choice, float | None]] = {}
+        self._ran_dry, self._is_here = False, station.crew.lead.is_here
 
     def next_batch(self) -> list[Choice]:
         """Empty if there is nothing to try until more have finished. With none running, that is the end."""
@@ -48,7 +49,7 @@ class Course:
         choice = entry.candidate.plan.name, entry.config
         self._untold[self._running.pop(repr(choice))] = choice, entry.candidate.cost_s
 
-    def _asking(self) -> tuple[int, set[int]]:
+    def _asking(self) -> tuple[int, set[str]]:
         """How many devices the next batch is for, and the configs whose costs play no part in it."""
         station = self._station
         if not station.crew.is_shared:
@@ -60,11 +61,12 @@ class Course:
 
     def _ask(self, width: int) -> list[Choice]:
         """Kernels take turns, so that a budget in seconds reaches all of them."""
-        # A strategy's sums must not disturb a kernel that is being timed on this machine's cores.
-        with locks.while_compiling() if self._running and self._station.device.is_host else nullcontext():
+        # A strategy's sums must not disturb a kernel on the same cores. A cluster cannot wait for one such worker.
+        same_cores = self._running and self._station.device.is_host and self._is_here
+        with locks.while_compiling() if same_cores else nullcontext():
             asked = [[(name, config) for config in search.ask(width)] for name, search in self._searches.items()]
         in_turn = sorted((pair for choices in asked for pair in enumerate(choices)), key=lambda pair: pair[0])
-        for _, choice in in_turn:
-            self._running[repr(choice)] = self._given
-            self._given += 1
+        for _, (name, config) in in_turn:
+            self._given[name] += 1
+            self._running[repr((name, config))] = f"{name} {self._given[name]}"
         return [choice for _, choice in in_turn]

@@ -66,6 +66,7 @@ class Standing(NamedTuple):
     league: str | None
 
 
+_CHANGING = "stand", "status", "stop_reason", "time_s", "min_s", "packed"
 # What differs from config to config.
 _WRITTEN = Candidate, Outcome, Measurement, Plan, Variant, Call, Slot, Job, JobStep, FunctionJob, Launch, BufferPlan
 
@@ -94,9 +95,7 @@ class Ledger:
 
     def update(self, candidate: Candidate) -> Iterator[Entry]:
         """Gives its entries, which no longer count as reused."""
-        self._write(
-            candidate, "UPDATE SET (stand, status, stop_reason, time_s, min_s, packed) = (?2, ?3, ?4, ?5, ?6, ?9)"
-        )
+        self._write(candidate, "UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in _CHANGING))
         self._spill.run("UPDATE entries SET reused = 0 WHERE identity = ?", candidate.identity)
         rows = self._spill.rows("SELECT key, config FROM entries WHERE identity = ?", candidate.identity)
         return (Entry(key, self._packer.unpack(config), candidate, False) for key, config in rows)

@@ -1,5 +1,6 @@
 """From a kernel, a case and a config to what must be compiled and how to run it."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from kerndyno.tuning.case_data import CaseFacts, scalar_bytes
 from kerndyno.tuning.messages import Job, JobStep
 
 Slots = Mapping[str, BufferPlan | np.generic]
+_KEPT_UNITS = 64
 
 
 class Arguments(Protocol):
@@ -102,7 +104,8 @@ class KernelPlanner(Planner):
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
         self._text = kernel.read()
-        self._units: dict[frozenset[str], Unit] = {}
+        self._units: dict[object, Unit] = {}
+        self._unit = functools.lru_cache(_KEPT_UNITS)(self._read_unit)
         self._strings = frozenset(v for values in kernel.params.values() for v in values if isinstance(v, str))
         self.unit = self._unit(self._strings)
 
@@ -133,14 +136,14 @@ class KernelPlanner(Planner):
         job = Job(tuple(steps), scratch, {name: self._symbol(name, data.slots) for name in kernel.symbols})
         return self._plan(config, Variant(unit, {**constants, **config}, tuple(calls)), job)
 
-    def _unit(self, strings: frozenset[str]) -> Unit:
+    def _read_unit(self, strings: frozenset[str]) -> Unit:
+        """Strings matter only if they name headers, so most give a unit that is known."""
         kernel = self.kernel
-        if strings not in self._units:
-            name, folder = (kernel.path.name, kernel.path.parent) if kernel.path else (kernel.name, kernel.folder)
-            self._units[strings] = make_unit(
-                name, self._text, kernel.language, folder, kernel.include_dirs, kernel.options, sorted(strings)
-            )
-        return self._units[strings]
+        name, folder = (kernel.path.name, kernel.path.parent) if kernel.path else (kernel.name, kernel.folder)
+        unit = make_unit(
+            name, self._text, kernel.language, folder, kernel.include_dirs, kernel.options, sorted(strings)
+        )
+        return self._units.setdefault((unit.digest, unit.routes), unit)
 
     def _scratch(self, given: Mapping[str, Any], slots: Slots) -> tuple[BufferPlan, ...]:
         for name, value in given.items():

@@ -156,14 +156,14 @@ class Tuner:
         budgets |= {name: min(budget, size or budget) for name, size in sizes.items() if name not in budgets}
         total = sum(budgets.values()) if max(budgets.values()) < _UNLIMITED // len(budgets) else None
         timed = settings.budget_s is not None
+        starts = {name: self._starts(name, data) for name in spaces}
         searches = {
-            name: make_strategy(
-                settings.strategy, space, budgets[name], settings.seed, self._starts(name, data), anytime=timed
-            )
+            name: make_strategy(settings.strategy, space, budgets[name], settings.seed, starts[name], anytime=timed)
             for name, space in spaces.items()
         }
         deadline = time.monotonic() + (settings.budget_s or math.inf)
-        key = digest(field.context, self.source_hash, settings.strategy, settings.seed)
+        params = [space.params for space in spaces.values()]
+        key = digest(field.context, self.source_hash, settings.strategy, settings.seed, params, sizes, starts)
         course = Course(self._station, searches, key, deadline)
 
         def more() -> list[Plan]:
