@@ -71,7 +71,11 @@ def test_the_ledger_agrees_with_plain_lists(seed):
         return Outcome(status, measurement=Measurement(rng.choices([1.0, 2.0, 3.0], k=99), "t", "warm", "mean", status))
 
     for number in range(500):
-        config, identity, name = {"I": number}, str(rng.randrange(400)), rng.choice(["k'; --", "baseline"])
+        config, identity, name = (
+            {"I": number},
+            str(rng.randrange(400)),
+            rng.choice(["k'; -- gr\udcf6\udcdfe.c", "baseline"]),
+        )
         variant, league = Variant(source, {"elem_t": np.dtype("float16")}, ()), name if name == "baseline" else None
         plan = Plan(name, league, variant, Job((), (), {"s": np.int8(3)}), None, source, config)
         candidate = candidates.setdefault(identity, Candidate(identity, plan, outcome(), None, rng.choice("ab")))

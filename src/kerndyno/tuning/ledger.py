@@ -1,5 +1,6 @@
 """The ledger of a field: its configs and their outcomes, on disk, so that they take no memory in a long search."""
 
+import json
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -116,24 +117,18 @@ class Ledger:
 
     def standings(self) -> Iterator[Standing]:
         """Fastest first, as they stood when the first was taken."""
-        return (Standing(*row[:-1]) for row in self._spill.rows("SELECT * FROM standings ORDER BY time_s, number"))
+        for *own, kernel, league, _ in self._spill.rows("SELECT * FROM standings ORDER BY time_s, number"):
+            yield Standing._make([*own, json.loads(kernel), json.loads(league)])
 
     def leaders(self) -> dict[str | None, float]:
         """The best time in each league."""
-        return dict(self._spill.rows("SELECT league, min(time_s) FROM standings WHERE status = 'ok' GROUP BY league"))
+        rows = self._spill.rows("SELECT league, min(time_s) FROM standings WHERE status = 'ok' GROUP BY league")
+        return {json.loads(league): time_s for league, time_s in rows}
 
     def _write(self, candidate: Candidate, if_known: str) -> None:
         plan, status, measured = candidate.plan, candidate.outcome.status, candidate.outcome.measurement
         timed = (measured.stop_reason, measured.time_s, measured.min_s) if measured else (None, math.inf, math.inf)
-        self._spill.run(
-            f"INSERT INTO candidates VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (identity) DO {if_known}",
-            *(
-                candidate.identity,
-                candidate.stand,
-                status,
-                *timed,
-                plan.name,
-                plan.league,
-                self._packer.pack(candidate),
-            ),
-        )
+        names = json.dumps(plan.name), json.dumps(plan.league)  # a file's name need not be UTF-8
+        row = candidate.identity, candidate.stand, status, *timed, *names, self._packer.pack(candidate)
+        insert = "INSERT INTO candidates VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        self._spill.run(f"{insert} ON CONFLICT (identity) DO {if_known}", *row)
