@@ -1,10 +1,12 @@
 """A long run on the CPU in which one config in twenty crashes or hangs: its memory, and what it leaves behind.
 
-python benchmarks/endurance.py [TRIALS]
+python benchmarks/endurance.py [TRIALS] [CASES]
 
-Needs psutil. Every config is a binary of its own. It exits 1 if a status is not the expected one, or anything is left.
+Needs psutil. Every config is a binary of its own. It exits 1 if a status is not the expected one, if the run grows by
+a tenth of what its results take, or if anything is left.
 """
 
+import itertools
 import os
 import sys
 import tempfile
@@ -27,12 +29,13 @@ void add(const float* x, float* y, int n) {
 """
 
 
-def problem(trials):
+def problem(configs, cases=1):
     return kd.Problem(
         "endurance",
-        args=lambda rng: {"x": kd.In(rng.random(4096, np.float32)), "y": kd.Out(4096, "float32"), "n": np.int32(4096)},
+        axes={"n": range(4096, 4096 + cases)},
+        args=lambda n, rng: {"x": kd.In(rng.random(n, np.float32)), "y": kd.Out(n, "float32"), "n": np.int32(n)},
         reference=lambda x: x + 1,
-        kernels=[kd.Kernel(source=SOURCE, language="c", entry="add", params={"I": range(trials)})],
+        kernels=[kd.Kernel(source=SOURCE, language="c", entry="add", params={"I": range(configs)})],
     )
 
 
@@ -43,11 +46,11 @@ def mib(process):
         return 0.0
 
 
-def main(trials):
-    me, start, rows = psutil.Process(), time.monotonic(), {}
+def main(trials=10_000, cases=1):
+    me, start, rows, count = psutil.Process(), time.monotonic(), {}, itertools.count(1)
 
     def watch(label, done, _):
-        if label.startswith("Tuning") and done and done % (trials // 10) == 0:
+        if label.startswith("Tuning") and done and (done := next(count)) % (trials // 10) == 0:
             rows[done] = mib(me)
             workers = sum(map(mib, me.children(recursive=True)))
             print(f"{done:>7,} {time.monotonic() - start:>7.0f} {rows[done]:>11.1f} {workers:>12.1f} {me.num_fds():>8}")
@@ -58,7 +61,7 @@ def main(trials):
         os.environ.update(TMPDIR=str(temporary), KERNDYNO_LOCK_DIR=str(temporary), KERNDYNO_CACHE_DIR=str(cache))
         tempfile.tempdir, handles = None, me.num_fds()
         print(" trials seconds  tuner, MiB  worker, MiB  handles")
-        results = kd.tune(problem(trials), "cpu", strategy="exhaustive", timeout_s=0.5, progress=watch)
+        results = kd.tune(problem(trials // cases, cases), "cpu", strategy="exhaustive", timeout_s=0.5, progress=watch)
         at_end = mib(me)
         print(f"At the end, with the results in hand: {at_end:.1f} MiB, after {time.monotonic() - start:.0f} s.")
         others = (p for p in psutil.process_iter(["environ"]) if p != me)
@@ -70,12 +73,13 @@ def main(trials):
     expected = {13: "crashed", 33: "timeout"}
     odd = [t for t in results.trials if t.status.replace("pruned", "ok") != expected.get(t.config["I"] % 40, "ok")]
     print(dict(Counter(trial.status for trial in results.trials)), f"with {len(odd)} unexpected.")
-    (first, low), *_, (last, high) = list(rows.items())[1:]
-    print(f"From trial {first:,} on, the tuner grew by {1024 * (high - low) / (last - first):.2f} KiB a trial.")
-    print(f"The results that it returned take {1024 * (at_end - high) / trials:.2f} KiB a trial.")
+    (first, low), *_, (last, high) = list(rows.items())[4:]
+    grown_kib, results_kib = 1024 * (high - low) / (last - first), 1024 * (at_end - high) / trials
+    print(f"From trial {first:,} on, the tuner grew by {grown_kib:.2f} KiB a trial.")
+    print(f"The results that it returned take {results_kib:.2f} KiB a trial.")
     print("Left behind:", left)
-    return int(bool(odd or any(left.values()) or len(results.trials) != trials))
+    return int(bool(odd or any(left.values()) or len(results.trials) != trials or grown_kib > results_kib / 10))
 
 
 if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 10_000))
+    sys.exit(main(*map(int, sys.argv[1:])))

@@ -1,6 +1,9 @@
 """Score the search strategies on a folder of recorded spaces, with Kernel Tuner's best beside them if it is installed.
 
-python benchmarks/search_quality.py FOLDER [--seed 0] [--seeds 20]
+python benchmarks/search_quality.py FOLDER [--seed 0] [--seeds 20] [--devices N]
+
+With --devices, only the default strategy is scored, as a search shared among that many: each batch is asked for while
+the one before is still running.
 """
 
 import argparse
@@ -21,6 +24,7 @@ from kerndyno.searching.strategies import make_strategy
 from kerndyno.tuning.replay import read_recording
 
 BUDGETS = (50, 100, 200)
+SHARED_BUDGETS = (100, 200, 500)
 recorded = cache(read_recording)
 
 
@@ -41,6 +45,16 @@ def one_search(strategy, path, budget, seed):
     return [
         time_ms for _, time_ms in evaluate(make_strategy(strategy, recording.space, budget, seed), recording.time_ms)
     ]
+
+
+def shared(devices, path, seed):
+    recording, tried, running = recorded(path), [], []
+    strategy = make_strategy("default", recording.space, max(SHARED_BUDGETS), seed)
+    while batch := strategy.ask(devices):
+        for config in running:
+            strategy.tell(config, recording.time_ms(config))
+        tried += map(recording.time_ms, running := batch)
+    return [tried[:budget] for budget in SHARED_BUDGETS], len(tried)
 
 
 @cache
@@ -94,8 +108,8 @@ def score(path, times_ms):
     return recorded(path).best_ms / min((each for each in times_ms if each is not None), default=math.inf)
 
 
-def report(name, search, paths, seeds):
-    print(f"\n{name:32}" + "".join(f"{budget:>8}" for budget in BUDGETS) + "    configs  ms/evaluation")
+def report(name, search, paths, seeds, budgets=BUDGETS):
+    print(f"\n{name:32}" + "".join(f"{budget:>8}" for budget in budgets) + "    configs  ms/evaluation")
     table = []
     for path in paths:
         recorded(path)
@@ -117,11 +131,17 @@ def main():
     parser.add_argument("folder", type=Path, help="holds .csv or .csv.gz spaces")
     parser.add_argument("--seed", type=int, default=0, help="the first seed")
     parser.add_argument("--seeds", type=int, default=20, help="how many seeds")
+    parser.add_argument("--devices", type=int, help="how many share the search")
     arguments = parser.parse_args()
     paths = sorted([*arguments.folder.glob("*.csv"), *arguments.folder.glob("*.csv.gz")])
     if not paths or arguments.seeds < 2:
         parser.error("give a folder that holds .csv or .csv.gz files, and two seeds or more")
     seeds = range(arguments.seed, arguments.seed + arguments.seeds)
+    if arguments.devices:
+        report(
+            f"default, {arguments.devices} devices", partial(shared, arguments.devices), paths, seeds, SHARED_BUDGETS
+        )
+        return
     for strategy in ("default", "random"):
         report(strategy, partial(ours, strategy), paths, seeds)
     if importlib.util.find_spec("kernel_tuner"):
