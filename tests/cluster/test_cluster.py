@@ -1,6 +1,7 @@
 """Searches on a real Dask cluster."""
 
 import importlib
+import itertools
 import json
 import os
 import signal
@@ -11,6 +12,7 @@ import sys
 import time
 from collections import Counter
 from contextlib import closing, suppress
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -19,6 +21,7 @@ from kit import QUICK, TWICE, by, is_running, on, statuses, tune, twice, twice_a
 import kerndyno as kd
 from kerndyno.results.tables.table import contents_of
 from kerndyno.tuning.cluster import connect
+from kerndyno.tuning.field import Field
 
 WAITING = """
 import time
@@ -176,6 +179,33 @@ def test_a_faster_device_never_picks_the_winner(cluster):
     assert best.median_s < 0.02
     for made in (results, contents_of(kd.make_table(problem, scheduler=cluster.client, timing=QUICK))):
         assert any(note.startswith("cpu@b read slower than cpu@a") for note in made.notes)
+
+
+@pytest.mark.parametrize(("factors", "readings"), [([4], 1), ([1, 4, 4], 99)])
+def test_a_disturbed_reading_on_the_lead_keeps_no_winner_out(cluster, monkeypatch, factors, readings):
+    """`b`'s first config is the fastest. The lead holds up one whole reading of it, or most runs of every reading."""
+    marks = cluster.folder / f"seen-{time.monotonic_ns()}"
+    marks.mkdir()
+
+    def wait(x, K):
+        if (slowness := int(os.environ["SLOWNESS"])) == 5:
+            with suppress(FileExistsError), (marks / "first").open("x") as mark:
+                mark.write(str(K))
+        wins = (marks / "first").exists() and (marks / "first").read_text() == str(K)
+        time.sleep(slowness * (0.003 if wins else 0.006))
+        return {"y": 2 * x}
+
+    screen, taken = Field.screen, itertools.count()
+
+    def disturbed(field, *candidates):
+        for outcome in screen(field, *candidates):
+            samples_s = [factor * outcome.measurement.min_s for factor in factors]
+            held_up = replace(outcome, measurement=replace(outcome.measurement, samples_s=samples_s))
+            yield held_up if next(taken) < readings else outcome
+
+    monkeypatch.setattr(Field, "screen", disturbed)
+    (best,) = tune(twice_problem([kd.Function(wait, params={"K": range(30)})]), scheduler=cluster.client).best
+    assert best.config == {"K": int((marks / "first").read_text())}
 
 
 def test_a_best_that_fails_on_the_lead_gives_way_to_the_next(cluster):

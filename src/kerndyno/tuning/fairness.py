@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 
+from kerndyno.measuring.timing import Measurement
 from kerndyno.tuning.crew import NOWHERE
 from kerndyno.tuning.field import Field
 from kerndyno.tuning.keys import digest
@@ -11,6 +12,7 @@ from kerndyno.tuning.ledger import Candidate
 
 # How far two stands may read apart before a note says so.
 _HOST_APART, _DEVICE_APART = 1.5, 1.1
+_ALIKE, _MOST_READINGS = 1.05, 3
 
 
 def confirm_failures(field: Field, lead: str) -> None:
@@ -56,15 +58,11 @@ def calibrate(field: Field, lead: str) -> None:
     scales: dict[str, float] = {}
     while bests := _best_of_each_stand(field, but={lead, *scales}):
         keys = {best: digest(field.context, "scale", lead, best.identity, best.time_s) for best in bests}
-        missing = [best for best in bests if not field.station.recall(keys[best])]
-        for best, outcome in zip(missing, field.screen(*missing), strict=True):
-            if outcome.measurement:
-                field.station.remember(keys[best], "scale", {"time_s": outcome.measurement.time_s})
-            else:
-                field.settle(best, outcome)
+        for best, scale in _ratios(field, [best for best in bests if not field.station.recall(keys[best])]).items():
+            field.station.remember(keys[best], "scale", {"scale": scale})
         for best in bests:
             if record := field.station.recall(keys[best]):
-                scales[best.stand] = record["time_s"] / best.time_s
+                scales[best.stand] = record["scale"]
     field.set_scales(scales)
     apart = _HOST_APART if field.station.device.is_host else _DEVICE_APART
     field.notes += [
@@ -73,6 +71,29 @@ def calibrate(field: Field, lead: str) -> None:
         for stand, scale in scales.items()
         if not 1 / apart < scale < apart
     ]
+
+
+def _ratios(field: Field, bests: Sequence[Candidate]) -> dict[Candidate, float]:
+    """Each one's time on the lead over its own. One that fails there is settled, and has none.
+
+    A single disturbed reading would keep all of a stand's configs from the finals, so a difference is read again.
+    """
+    ratios: dict[Candidate, float] = {}
+    for _ in range(_MOST_READINGS):
+        for best, outcome in zip(bests, field.screen(*bests), strict=True):
+            if outcome.measurement and best.outcome.measurement:
+                ratio = _reading_s(field, outcome.measurement) / _reading_s(field, best.outcome.measurement)
+                ratios[best] = min(ratio, ratios.get(best, math.inf))
+            else:
+                field.settle(best, outcome)
+                ratios.pop(best, None)
+        bests = [best for best, ratio in ratios.items() if not 1 / _ALIKE < ratio < _ALIKE]
+    return ratios
+
+
+def _reading_s(field: Field, measurement: Measurement) -> float:
+    """What the finalists are chosen by."""
+    return measurement.min_s if field.station.device.is_host else measurement.time_s
 
 
 def _best_of_each_stand(field: Field, but: Container[str]) -> list[Candidate]:
