@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Callable, Container, Iterator, Sequence
 
-from kerndyno.measuring.timing import Measurement
 from kerndyno.tuning.crew import NOWHERE
 from kerndyno.tuning.field import Field
 from kerndyno.tuning.keys import digest
@@ -82,18 +81,13 @@ def _ratios(field: Field, bests: Sequence[Candidate]) -> dict[Candidate, float]:
     for _ in range(_MOST_READINGS):
         for best, outcome in zip(bests, field.screen(*bests), strict=True):
             if outcome.measurement and best.outcome.measurement:
-                ratio = _reading_s(field, outcome.measurement) / _reading_s(field, best.outcome.measurement)
+                ratio = field.reading_s(outcome.measurement) / field.reading_s(best.outcome.measurement)
                 ratios[best] = min(ratio, ratios.get(best, math.inf))
             else:
                 field.settle(best, outcome)
                 ratios.pop(best, None)
         bests = [best for best, ratio in ratios.items() if not 1 / _ALIKE < ratio < _ALIKE]
     return ratios
-
-
-def _reading_s(field: Field, measurement: Measurement) -> float:
-    """What the finalists are chosen by."""
-    return measurement.min_s if field.station.device.is_host else measurement.time_s
 
 
 def _best_of_each_stand(field: Field, but: Container[str]) -> list[Candidate]:

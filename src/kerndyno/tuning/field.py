@@ -12,7 +12,7 @@ from kerndyno.measuring.sampling import Bounds
 from kerndyno.measuring.timing import Measurement, Timing
 from kerndyno.tuning.case_data import CaseFacts
 from kerndyno.tuning.keys import digest
-from kerndyno.tuning.ledger import Candidate, Entry, Ledger
+from kerndyno.tuning.ledger import Candidate, Entry, Ledger, Standing
 from kerndyno.tuning.messages import Order, Outcome
 from kerndyno.tuning.plans import Plan
 from kerndyno.tuning.stand import PRUNE_FACTOR, Screening
@@ -77,6 +77,11 @@ class Field:
                 key = keys.pop(plan)
                 self._save(entry := self._add(key, plan, self._candidate(identity or key, plan, outcome, stand)))
                 yield entry
+
+    def reading_s(self, timed: Measurement | Standing) -> float:
+        """What the finalists are chosen by."""
+        # On the host, other programs only ever add time, and they can sway the median of a few samples.
+        return timed.min_s if self.station.device.is_host else timed.time_s
 
     def set_scales(self, scales: dict[str, float]) -> None:
         self.ledger.set_scales(scales)

@@ -73,8 +73,7 @@ def _line_up(field: Field) -> list[Candidate]:
     is_host = field.station.device.is_host
     limit_s = (_HOST_MARGIN if is_host else _DEVICE_MARGIN) * field.ledger.leaders().get(None, 0)
     close = (one for one in correct() if one.league is None and one.min_s <= limit_s)
-    # On the host, other programs only ever add time, and they can sway the median of a few samples.
-    closest = heapq.nsmallest(_MOST_FINALISTS, close, key=lambda one: one.min_s if is_host else one.time_s)
+    closest = heapq.nsmallest(_MOST_FINALISTS, close, key=field.reading_s)
     best_of_each_kernel: dict[str, Standing] = {}
     for one in correct():
         best_of_each_kernel.setdefault(one.kernel, one)
