@@ -13,7 +13,14 @@ from multiprocessing.reduction import send_handle
 from typing import Any
 
 # A plain interpreter, not multiprocessing: that would import the user's script again, or fork a live CUDA context.
-_BOOT = "import sys; sys.path[:] = sys.argv[3:]; from {} import main; main(int(sys.argv[1]), int(sys.argv[2]))"
+# What the imports make lives to the end, so no garbage collection needs to go through it.
+_BOOT = """import gc, sys
+sys.path[:] = sys.argv[3:]
+gc.disable()
+from {} import main
+gc.freeze()
+gc.enable()
+main(int(sys.argv[1]), int(sys.argv[2]))"""
 _LONGEST_WAIT_S = 2e6  # 23 days: about the most that poll takes
 _OUTPUT_TAIL_BYTES = 1000
 
