@@ -104,7 +104,8 @@ def on_gpu():
     print(f"{cuda.model} (wgpu: {wgpu.model}): sph-step, {n:,} particles, {neighbours:.1f} neighbours each")
     print(f"{describe(native)} (target: under 2 ms)")
     print(f"{describe(portable)}, {portable.median_s / native.median_s:.2f} times CUDA's (target: at most 2)")
-    scaling(cuda, n, steps=20)
+    for device in (cuda, wgpu):
+        scaling(device, n, steps=20)
 
 
 if __name__ == "__main__":
