@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 import kerndyno as kd
@@ -23,8 +24,8 @@ def main(flags):
             command, start = [sys.executable, "-m", "kerndyno", "bench", *flags, "--json", saved], time.perf_counter()
             if status := subprocess.run(command, env=environment, stdout=subprocess.DEVNULL).returncode:
                 sys.exit(f"kerndyno bench ended with status {status}.")
-            print(f"{state}: {time.perf_counter() - start:.0f} s", flush=True)
-        trials = kd.Results.load(saved).trials
+            elapsed_s, trials = time.perf_counter() - start, kd.Results.load(saved).trials
+            print(f"{state}: {elapsed_s:.0f} s; {dict(Counter(trial.status for trial in trials))}", flush=True)
     devices = dict.fromkeys(f"{trial.device} ({trial.device_model})" for trial in trials)
     print(f"{len(trials)} trials, with {kd.device('cpu').limits['threads']} cores, on {', '.join(devices)}")
 
