@@ -1,10 +1,17 @@
 """From activity records to spans. It needs no GPU."""
 
+import ctypes
+import os
+import struct
+import subprocess
+import sys
+import time
+
 import pytest
 
 pytest.importorskip("cuda.bindings", reason="the cuda extra is not installed")
 
-from kerndyno.backends.cuda.cupti import NoCupti, Record, spans
+from kerndyno.backends.cuda.cupti import Cupti, NoCupti, Record, spans
 
 GATE, EVICT = b"kerndyno_gate", b"kerndyno_evict"
 
@@ -19,3 +26,73 @@ def test_a_span_covers_gaps_and_busy_time_counts_overlaps_once():
 def test_records_that_make_no_sense_are_refused(kernels):
     with pytest.raises(NoCupti):
         spans([Record(1, 2, GATE), *(Record(*times, b"k") for times in kernels)], 1, 1)
+
+
+# As CUPTI does, it fills a buffer from a thread of its own. Gives 0 if that thread ended in time.
+DELIVERY = """
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <string.h>
+#include <time.h>
+static void (*lend)(void**, size_t*, size_t*), (*take_back)(void*, unsigned, void*, size_t, size_t);
+static const char* records;
+static size_t used;
+static void* fill(void* unused) {
+  void* buffer;
+  size_t size, most;
+  lend(&buffer, &size, &most);
+  if (used <= size) take_back(0, 0, memcpy(buffer, records, used), size, used);
+  return 0;
+}
+int deliver(void* first, void* second, const char* bytes, int count) {
+  lend = first, take_back = second, records = bytes, used = count;
+  pthread_t thread;
+  pthread_create(&thread, 0, fill, 0);
+  return pthread_timedjoin_np(thread, 0, &(struct timespec){time(0) + 10});
+}
+"""
+RECORD = struct.Struct("=I12xQQ72xQ")
+
+
+class StandIn:
+    """CUPTI's library, with records of one size."""
+
+    def __getattr__(self, name):
+        return lambda *_: 0
+
+    def cuptiActivityRegisterCallbacks(self, *callbacks):
+        self.callbacks = callbacks
+
+    def cuptiGetTimestamp(self, ticks):
+        ticks._obj.value = time.time_ns()
+
+    def cuptiActivityGetNextRecord(self, buffer, used, record):
+        record._obj.value = record._obj.value + RECORD.size if record._obj.value else buffer.value
+        return record._obj.value >= buffer.value + used.value
+
+
+def test_cupti_can_hand_back_buffers_while_another_thread_holds_the_gil(tmp_path):
+    built = tmp_path / "delivery.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-pthread", "-xc", "-", "-o", built], input=DELIVERY.encode(), check=True)
+    deliver = ctypes.PyDLL(str(built)).deliver  # which keeps the GIL
+    name = ctypes.create_string_buffer(b"kernel")
+    kernel, unknown = RECORD.pack(10, 50, 60, ctypes.addressof(name)), RECORD.pack(4, 1, 2, 0)
+    recorder = Cupti(library := StandIn())
+    for _ in range(2):
+        recorder.start()
+        for records in (kernel + unknown, b"", RECORD.pack(2, 10, 20, 0) * 2000):
+            assert deliver(*library.callbacks, records, len(records)) == 0
+        assert recorder.drain() == [Record(10, 20, b"memset")] * 2000 + [Record(50, 60, b"kernel")]
+        assert recorder.drain() == []
+        recorder.stop()
+
+
+def test_with_no_c_compiler_kernels_are_timed_by_events_and_the_result_says_why(gpu):
+    script = """
+import kerndyno as kd
+timed = kd.bench(kd.Problem("p", args={"y": kd.Out(1, "int32")}, reference=lambda: [1], kernels=[kd.Kernel(
+    source="__global__ void k(int* y) { *y = 1; }", language="cuda", entry="k", launch=kd.Launch(1, 1))]), "cuda")
+print(timed.trials[0].status, timed.trials[0].timer, *timed.trials[0].warnings)
+"""
+    said = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"CC": "no-such-cc"}, text=True)
+    assert said.startswith("ok events") and "needs a C compiler. CC names 'no-such-cc'" in said

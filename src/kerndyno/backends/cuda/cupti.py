@@ -4,19 +4,19 @@ import ctypes
 import struct
 import sys
 import time
+from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-import numpy as np
 from cuda import pathfinder
 
+from kerndyno.backends.cuda.record_buffers import record_buffers
 from kerndyno.backends.intervals import span_and_busy
-from kerndyno.spec.dtypes import Array
+from kerndyno.spec.errors import Error
 
 _CONCURRENT_KERNEL, _ALREADY_SUBSCRIBED, _FLUSH_FORCED = 10, 39, 1
 # The other kinds of record, which have their start and end where a kernel's has.
 _COPIES = {1: b"memcpy", 2: b"memset", 22: b"memcpy between GPUs"}
-_BUFFER_BYTES = 2**18
 _CALIBRATION_S = 5e-3
 # In cupti_activity.h of CUDA 13, a kernel record has its kind at byte 0, start at 16, end at 24 and name at 104.
 _RECORD = struct.Struct("=I12xQQ72xQ")
@@ -24,8 +24,6 @@ _TIMES = struct.Struct("=16xQQ")
 _VERSIONS = range(130000, 140000)
 
 _pointer, _size = ctypes.c_void_p, ctypes.c_size_t
-_Request = ctypes.CFUNCTYPE(None, ctypes.POINTER(_pointer), ctypes.POINTER(_size), ctypes.POINTER(_size))
-_Complete = ctypes.CFUNCTYPE(None, _pointer, ctypes.c_uint32, _pointer, _size, _size)
 _Callback = ctypes.CFUNCTYPE(None, _pointer, ctypes.c_int, ctypes.c_uint32, _pointer)
 
 
@@ -43,14 +41,10 @@ class Cupti:
     """CUPTI has one client per process. This one holds it only between `start` and `stop`."""
 
     def __init__(self, library: Any) -> None:
-        self._library = library
+        self._library, self._buffers = library, record_buffers()
         self._subscriber = _pointer()
         self._subscribed, self._kinds, self._tick_ns = False, list[int](), 1.0
         self._reference: tuple[int, int] | None = None
-        self._lent: dict[int, Array] = {}
-        self._spare: list[Array] = []
-        self._records: list[Record] = []
-        self._callbacks = _Request(self._lend), _Complete(self._take_back)
         self._never_called = _Callback(lambda *_: None)
 
     def start(self, with_copies: bool = False) -> None:
@@ -63,7 +57,7 @@ class Cupti:
         if status and not (torch and status == _ALREADY_SUBSCRIBED):
             raise NoCupti(self._describe(status))
         self._kinds = [_CONCURRENT_KERNEL, *(_COPIES if with_copies else ())]
-        status = self._library.cuptiActivityRegisterCallbacks(*self._callbacks)
+        status = self._library.cuptiActivityRegisterCallbacks(*self._buffers.callbacks)
         for kind in self._kinds:
             status = status or self._library.cuptiActivityEnable(kind)
         if status:
@@ -81,7 +75,7 @@ class Cupti:
     def drain(self) -> list[Record]:
         """The device's work since the last call, by start time. The device must be idle."""
         self._library.cuptiActivityFlushAll(_FLUSH_FORCED)
-        records, self._records = sorted(self._records), []
+        records = sorted(record for buffer, used in self._buffers.filled() for record in self._read(buffer, used))
         if self._tick_ns == 1 or not records or not records[0].start_ns:
             return records
         zero = records[0].start_ns - 1000
@@ -104,23 +98,15 @@ class Cupti:
         ticks, host_ns = now()
         return (host_ns - self._reference[1]) / (ticks - self._reference[0])
 
-    def _lend(self, buffer: Any, size: Any, most_records: Any) -> None:
-        memory = self._spare.pop() if self._spare else np.zeros(_BUFFER_BYTES // 8, np.uint64)
-        self._lent[memory.ctypes.data] = memory
-        buffer[0], size[0], most_records[0] = memory.ctypes.data, memory.nbytes, 0
-
-    def _take_back(self, context: int, stream: int, buffer: int, size: int, used: int) -> None:
-        memory = self._lent.pop(buffer)
+    def _read(self, buffer: ctypes.c_void_p, used: int) -> Iterator[Record]:
         record = _pointer()
-        while not self._library.cuptiActivityGetNextRecord(_pointer(buffer), _size(used), ctypes.byref(record)):
-            offset = (record.value or 0) - buffer
-            if (kind := int(memory.view(np.uint32)[offset // 4])) in _COPIES:
-                start_ns, end_ns = _TIMES.unpack_from(memory.data, offset)
-                self._records.append(Record(start_ns, end_ns, _COPIES[kind]))
+        while used and not self._library.cuptiActivityGetNextRecord(buffer, _size(used), ctypes.byref(record)):
+            if (kind := ctypes.c_uint32.from_address(record.value or 0).value) in _COPIES:
+                start_ns, end_ns = _TIMES.unpack(ctypes.string_at(record, _TIMES.size))
+                yield Record(start_ns, end_ns, _COPIES[kind])
             elif kind == _CONCURRENT_KERNEL:
-                _, start_ns, end_ns, name = _RECORD.unpack_from(memory.data, offset)
-                self._records.append(Record(start_ns, end_ns, ctypes.string_at(name) if name else b""))
-        self._spare.append(memory)
+                _, start_ns, end_ns, name = _RECORD.unpack(ctypes.string_at(record, _RECORD.size))
+                yield Record(start_ns, end_ns, ctypes.string_at(name) if name else b"")
 
     def _describe(self, status: int) -> str:
         if status == _ALREADY_SUBSCRIBED:
@@ -140,7 +126,10 @@ def load() -> Cupti:
     library.cuptiGetVersion(ctypes.byref(version))
     if version.value not in _VERSIONS:
         raise NoCupti(f"the records of CUPTI version {version.value} are not known")
-    return Cupti(library)
+    try:
+        return Cupti(library)
+    except Error as error:
+        raise NoCupti(f"CUPTI's timer needs a C compiler. {str(error).rstrip('.')}") from None
 
 
 def spans(records: list[Record], runs: int, kernels_per_run: int) -> tuple[list[float], list[float]]:

@@ -16,6 +16,7 @@ from kerndyno.backends.cuda.invoking import InvokeSampler
 from kerndyno.backends.cuda.launcher import GpuLauncher
 from kerndyno.backends.cuda.launches import Memory, Module, address
 from kerndyno.backends.cuda.queues import Queues, compile_support
+from kerndyno.backends.cuda.record_buffers import record_buffers
 from kerndyno.backends.cuda.sampler import GpuSampler
 from kerndyno.backends.protocol import (
     Binary,
@@ -54,7 +55,8 @@ class Gpu:
 
     def __init__(self, info: DeviceInfo) -> None:
         self.info = info
-        with ThreadPoolExecutor(1) as meanwhile:
+        with ThreadPoolExecutor(2) as meanwhile:
+            meanwhile.submit(record_buffers)  # if that fails, the timer says why
             support = meanwhile.submit(compile_support, info)
             checked(cu.cuInit(0))
             device = checked(cu.cuDeviceGet(info.index))

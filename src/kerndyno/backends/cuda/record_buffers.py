@@ -1,0 +1,35 @@
+"""The native buffers that CUPTI fills, and the reading of them from outside its callbacks."""
+
+import ctypes
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from kerndyno.backends.cache import compile_cached
+from kerndyno.backends.cpu.compiler import SystemCompiler
+from kerndyno.backends.cpu.native import Library
+from kerndyno.backends.includes import own_unit
+from kerndyno.backends.protocol import Variant
+
+
+class RecordBuffers:
+    def __init__(self) -> None:
+        unit = own_unit(Path(__file__).with_name("record_buffers.c"), "c")
+        library = Library(compile_cached(SystemCompiler(), Variant(unit, {}, ())), unload=False)
+        self.callbacks = library.function("lend"), library.function("take_back")
+        self._next_filled, self._recycle = library.function("next_filled"), library.function("recycle")
+        self._next_filled.restype, self._recycle.restype = ctypes.c_size_t, None
+
+    def filled(self) -> Iterator[tuple[ctypes.c_void_p, int]]:
+        """Each that CUPTI has handed back, with its bytes in use. It is valid until the next is asked for."""
+        buffer = ctypes.c_void_p()
+        while (used := self._next_filled(ctypes.byref(buffer))) or buffer:
+            try:
+                yield buffer, used
+            finally:
+                self._recycle(buffer)
+
+
+@cache
+def record_buffers() -> RecordBuffers:
+    return RecordBuffers()
