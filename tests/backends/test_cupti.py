@@ -87,6 +87,14 @@ def test_cupti_can_hand_back_buffers_while_another_thread_holds_the_gil(tmp_path
         recorder.stop()
 
 
+@pytest.mark.parametrize(("compiler", "cause"), [("no-such-cc", "was not found"), ("cc -nostdinc", "error")])
+def test_a_compiler_that_is_missing_or_fails_is_a_reason_of_one_line(compiler, cause):
+    script = "from kerndyno.backends.cuda import cupti; cupti.Cupti(None)"
+    done = subprocess.run([sys.executable, "-c", script], env=os.environ | {"CC": compiler}, capture_output=True)
+    last = done.stderr.decode().splitlines()[-1]
+    assert "NoCupti: the C part of the CUPTI timer could not be built" in last and cause in last
+
+
 def test_with_no_c_compiler_kernels_are_timed_by_events_and_the_result_says_why(gpu):
     script = """
 import kerndyno as kd
@@ -95,4 +103,4 @@ timed = kd.bench(kd.Problem("p", args={"y": kd.Out(1, "int32")}, reference=lambd
 print(timed.trials[0].status, timed.trials[0].timer, *timed.trials[0].warnings)
 """
     said = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"CC": "no-such-cc"}, text=True)
-    assert said.startswith("ok events") and "needs a C compiler. CC names 'no-such-cc'" in said
+    assert said.startswith("ok events") and "built or loaded. CC names 'no-such-cc'" in said

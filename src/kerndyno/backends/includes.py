@@ -50,9 +50,9 @@ def further_folders(options: Sequence[str]) -> list[Path]:
     return [Path(path) for path in further if path and not path.startswith("-")]
 
 
-def own_unit(path: Path, language: str) -> Unit:
+def own_unit(path: Path, language: str, options: Sequence[str] = ()) -> Unit:
     """A source file that a back end ships."""
-    return make_unit(path.name, read_source(path), language, path.parent)
+    return make_unit(path.name, read_source(path), language, path.parent, options=options)
 
 
 def locate(name: str, dirs: Iterable[Path]) -> Path | None:

@@ -12,7 +12,6 @@ from cuda import pathfinder
 
 from kerndyno.backends.cuda.record_buffers import record_buffers
 from kerndyno.backends.intervals import span_and_busy
-from kerndyno.spec.errors import Error
 
 _CONCURRENT_KERNEL, _ALREADY_SUBSCRIBED, _FLUSH_FORCED = 10, 39, 1
 # The other kinds of record, which have their start and end where a kernel's has.
@@ -41,7 +40,9 @@ class Cupti:
     """CUPTI has one client per process. This one holds it only between `start` and `stop`."""
 
     def __init__(self, library: Any) -> None:
-        self._library, self._buffers = library, record_buffers()
+        if isinstance(buffers := record_buffers(), str):
+            raise NoCupti(f"the C part of the CUPTI timer could not be built or loaded. {buffers}")
+        self._library, self._buffers = library, buffers
         self._subscriber = _pointer()
         self._subscribed, self._kinds, self._tick_ns = False, list[int](), 1.0
         self._reference: tuple[int, int] | None = None
@@ -126,10 +127,7 @@ def load() -> Cupti:
     library.cuptiGetVersion(ctypes.byref(version))
     if version.value not in _VERSIONS:
         raise NoCupti(f"the records of CUPTI version {version.value} are not known")
-    try:
-        return Cupti(library)
-    except Error as error:
-        raise NoCupti(f"CUPTI's timer needs a C compiler. {str(error).rstrip('.')}") from None
+    return Cupti(library)
 
 
 def spans(records: list[Record], runs: int, kernels_per_run: int) -> tuple[list[float], list[float]]:

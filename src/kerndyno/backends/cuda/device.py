@@ -56,7 +56,7 @@ class Gpu:
     def __init__(self, info: DeviceInfo) -> None:
         self.info = info
         with ThreadPoolExecutor(2) as meanwhile:
-            meanwhile.submit(record_buffers)  # if that fails, the timer says why
+            meanwhile.submit(record_buffers)
             support = meanwhile.submit(compile_support, info)
             checked(cu.cuInit(0))
             device = checked(cu.cuDeviceGet(info.index))

@@ -10,11 +10,13 @@ from kerndyno.backends.cpu.compiler import SystemCompiler
 from kerndyno.backends.cpu.native import Library
 from kerndyno.backends.includes import own_unit
 from kerndyno.backends.protocol import Variant
+from kerndyno.spec.errors import Error
 
 
 class RecordBuffers:
     def __init__(self) -> None:
-        unit = own_unit(Path(__file__).with_name("record_buffers.c"), "c")
+        # The system's OpenMP runtime must not get into the process ahead of PyTorch's own.
+        unit = own_unit(Path(__file__).with_name("record_buffers.c"), "c", ["-fno-openmp"])
         library = Library(compile_cached(SystemCompiler(), Variant(unit, {}, ())), unload=False)
         self.callbacks = library.function("lend"), library.function("take_back")
         self._next_filled, self._recycle = library.function("next_filled"), library.function("recycle")
@@ -31,5 +33,9 @@ class RecordBuffers:
 
 
 @cache
-def record_buffers() -> RecordBuffers:
-    return RecordBuffers()
+def record_buffers() -> RecordBuffers | str:
+    """Or why there are none, so that a build that fails is tried only once."""
+    try:
+        return RecordBuffers()
+    except (Error, OSError) as error:
+        return str(error).partition("\n")[0].rstrip(".")
