@@ -1,6 +1,7 @@
 """kd.Function as a kernel."""
 
 import functools
+import os
 import sys
 import threading
 import time
@@ -126,8 +127,6 @@ def test_setup_is_untimed_and_a_baseline_never_wins():
 def test_a_function_that_dies_hangs_or_spoils_its_input_costs_one_config():
     def twice(x, y, WAY):
         if WAY == "dies":
-            import os
-
             os.abort()
         time.sleep(60 * (WAY == "hangs"))
         y[:] = 2 * x
@@ -138,6 +137,27 @@ def test_a_function_that_dies_hangs_or_spoils_its_input_costs_one_config():
     ways = {"dies": "crashed", "hangs": "timeout", "spoils": "crashed", "sound": "ok"}
     results = tune(twice_problem([kd.Function(twice, params={"WAY": list(ways)})]), timeout_s=2, strategy="exhaustive")
     assert statuses(results, "WAY") == ways
+
+
+SLOW_TORCH = """
+import time
+import numpy as np
+time.sleep(2.5)
+dtype, float32, as_tensor = np.dtype, np.dtype("float32"), lambda raw, device: np.asarray(raw)
+"""
+
+
+def test_importing_its_library_counts_against_no_limit_even_after_a_crash(tmp_path, monkeypatch):
+    (tmp_path / "torch.py").write_text(SLOW_TORCH)
+    monkeypatch.syspath_prepend(tmp_path)  # only the worker imports it
+
+    def twice(x, y, DIES):
+        if DIES:
+            os.abort()
+        y[:] = 2 * x
+
+    problem = twice_problem([kd.Function(twice, "cpu", "torch", params={"DIES": [1, 0]})])
+    assert statuses(tune(problem, timeout_s=2, strategy="exhaustive"), "DIES") == {1: "crashed", 0: "ok"}
 
 
 PROBLEM = """

@@ -93,6 +93,10 @@ class RunJob(Order):
     binary: Binary
     job: Job
 
+    @property
+    def libraries(self) -> set[str]:
+        return {self.job.function.arrays} if self.job.function else set()
+
 
 @dataclass(frozen=True)
 class CompileAhead:
@@ -100,6 +104,17 @@ class CompileAhead:
 
     binary: Binary
     calls: tuple[FunctionJob, ...]
+
+    @property
+    def libraries(self) -> set[str]:
+        return {call.arrays for call in self.calls}
+
+
+@dataclass(frozen=True)
+class Import:
+    """Ahead of the function that needs these: PyTorch's import can outlast a trial's limit."""
+
+    libraries: frozenset[str]
 
 
 @dataclass(frozen=True)

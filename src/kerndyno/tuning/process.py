@@ -14,7 +14,7 @@ from kerndyno.spec.errors import Error, InvalidLaunch, OutOfMemory
 from kerndyno.tuning.case_data import CaseData
 from kerndyno.tuning.child import Child, Died
 from kerndyno.tuning.executor import Executor
-from kerndyno.tuning.messages import Ceiling, CompileAhead, Judge, MeasureCeiling, Outcome, Rest, RunJob
+from kerndyno.tuning.messages import Ceiling, CompileAhead, Import, Judge, MeasureCeiling, Outcome, Rest, RunJob
 
 _SETUP_LIMIT_S = 600.0
 
@@ -41,7 +41,7 @@ class _Life(Child):
     def __init__(self, device: DeviceInfo, libraries: Sequence[str]) -> None:
         super().__init__("kerndyno.tuning.worker", {**os.environ, locks.IN_TURN: "1"})
         self.send((device, libraries))
-        self.ready = False
+        self.ready, self.imported = False, {"numpy", *libraries}
         self.loaded: object = None
 
     def send(self, message: object, descriptor: int | None = None) -> None:
@@ -78,7 +78,12 @@ class WorkerProcess:
                 child = self._with_case(data)
             except InvalidLaunch as error:  # a buffer past the device's limit
                 return Outcome("invalid", str(error))
-            outcome = _ask(child, judge, request, timeout_s)
+            outcome = Outcome("ok")
+            if lacking := frozenset(request.libraries - child.imported):
+                child.imported |= lacking
+                outcome = _ask(child, judge, Import(lacking), _SETUP_LIMIT_S)
+            if not outcome.spoils_worker:
+                outcome = _ask(child, judge, request, timeout_s)
             if outcome.spoils_worker:
                 self.close()
         return outcome
@@ -133,7 +138,7 @@ class WorkerProcess:
 
 
 def _ask(
-    child: _Life, judge: Callable[[Judge], str | None], request: RunJob | CompileAhead, timeout_s: float
+    child: _Life, judge: Callable[[Judge], str | None], request: RunJob | CompileAhead | Import, timeout_s: float
 ) -> Outcome:
     try:
         child.send(request)

@@ -8,7 +8,7 @@ import signal
 import threading
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from multiprocessing.connection import Connection
@@ -21,7 +21,7 @@ from kerndyno.backends.protocol import DeviceInfo
 from kerndyno.spec.errors import Error
 from kerndyno.tuning.executor import Executor
 from kerndyno.tuning.functions import triton
-from kerndyno.tuning.messages import Judge, LoadCase, MeasureCeiling, Rest
+from kerndyno.tuning.messages import Import, Judge, LoadCase, MeasureCeiling, Outcome, Rest
 
 _LONGEST_IDLING_S = 5.0
 
@@ -51,16 +51,21 @@ def main(channel: int, lifeline: int) -> None:
 
 
 def _start(device: DeviceInfo, libraries: Sequence[str]) -> Executor:
-    """A library that fails to import is reported by the function that needs it."""
     api = backends.api(device.backend)
     with ThreadPoolExecutor() as meanwhile:
         opened = meanwhile.submit(api.open_device, device) if libraries else None
+        _import(libraries)
+    return Executor(opened.result() if opened else api.open_device(device))
+
+
+def _import(libraries: Iterable[str]) -> None:
+    """A library that fails to import is reported by the function that needs it."""
+    with ThreadPoolExecutor() as meanwhile:
         for name in libraries:
             with contextlib.suppress(Exception):
                 import_module(name)
                 if name == "triton":
                     triton.start_up(meanwhile)
-    return Executor(opened.result() if opened else api.open_device(device))
 
 
 def _end_with_parent(lifeline: int) -> None:
@@ -84,6 +89,9 @@ def _idle(connection: Connection, executor: Executor) -> None:
 def _answer(request: Any, connection: Connection, executor: Executor) -> Any:
     if isinstance(request, Rest):
         return executor.load([], None)
+    if isinstance(request, Import):
+        _import(request.libraries)
+        return Outcome("ok")
     if isinstance(request, MeasureCeiling):
         executor.pacer.wake()
         return getattr(executor.backend, request.name)()
