@@ -1,7 +1,5 @@
 """What only a GPU can show."""
 
-import ctypes
-import sys
 import time
 
 import numpy as np
@@ -22,15 +20,14 @@ from kerndyno.spec import dtypes
 
 
 @pytest.fixture(params=["cupti", "events"])
-def timer(request, gpu, monkeypatch):
-    """For events, another client takes CUPTI, as a profiler would."""
-    monkeypatch.delitem(sys.modules, "torch", raising=False)  # or the other client would be taken for its idle profiler
+def timer(request, gpu):
+    """For events, another client records with CUPTI, as a profiler would."""
     other = cupti.Cupti(cupti.load()._library)
     if request.param == "events":
-        assert not other._library.cuptiSubscribe(ctypes.byref(other._subscriber), other._never_called, None)
+        other.start()
     yield request.param
     if request.param == "events":
-        other._library.cuptiUnsubscribe(other._subscriber)
+        other.stop()
 
 
 @pytest.mark.alone
