@@ -107,8 +107,8 @@ class Table(Displayed):
         It replaces only another table, and never a whole one with one that has `failures`.
 
         Args:
-            path: Its suffix picks the form: .json, .py, .rs, or .h, .hpp or .cuh for C and C++. Only JSON can be
-                loaded and checked again.
+            path: Its suffix picks the form: .json, .py, .rs, or .h, .hpp or .cuh for C and C++, or .cmake for the
+                configs that a build must compile. Only JSON can be loaded and checked again.
         """
         self.check_path(path)
         if not self.problems:

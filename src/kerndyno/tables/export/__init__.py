@@ -5,6 +5,7 @@ FORMS = {
     ".py": "python",
     **dict.fromkeys((".h", ".hpp", ".cuh"), "c"),
     ".rs": "rust",
+    ".cmake": "cmake",
 }
 # At the head of each, so that only generated files are ever written over.
 MARK = "A dispatch table made by kerndyno."

@@ -5,6 +5,7 @@ import zlib
 from typing import Any
 
 from kerndyno.tables.document import Contents
+from kerndyno.tables.export.config_lists import ConfigList, config_lists, source_text
 from kerndyno.tables.export.plan import LookupPlan, Option
 from kerndyno.tables.export.writer import (
     C_OPERATORS,
@@ -15,7 +16,10 @@ from kerndyno.tables.export.writer import (
     one_line,
     plans,
     size_factors,
+    unused,
 )
+from kerndyno.tables.model import KernelConfig
+from kerndyno.tables.terms import constant
 
 _TYPES = {"bool": "bool ", "int": "int64_t ", "float": "double ", "text": "const char *"}
 # Keywords of either language, macros of the standard headers and of compilers, and the header's own names.
@@ -31,6 +35,9 @@ _RESERVED = re.compile(
     r"|(U?INT(_LEAST|_FAST|PTR|MAX)?\d*|SIZE|PTRDIFF|WCHAR|WINT|SIG_ATOMIC)_(MIN|MAX|WIDTH)"
     r"|choice|found|ok|kernel|kernel_id|error|strcmp|memset"
 )
+# Names, numbers, types, operators and flags. They can neither end a macro's argument nor open a comment or a string.
+_PLAIN_PART = r"(?:[\w .,:+*%<>=!&|^~\[\]-]|/(?![/*]))"
+_PLAIN_CODE = re.compile(rf"(?!.*(?:%:|__VA_|_Pragma))(?:{_PLAIN_PART}|\({_PLAIN_PART}*\))+", re.ASCII)
 # Operations that can fail, as: when they do, and their value when they do not.
 _CHECKED = {
     "add": ("b > 0 ? a > INT64_MAX - b : a < INT64_MIN - b", "a + b"),
@@ -86,12 +93,13 @@ class _CWriter(Writer):
     ladder_words = ("if ({}) {{", "}} else if ({}) {{", "} else {", "}")
 
     def __init__(self, plan: LookupPlan, prefix: str) -> None:
-        own = re.compile(rf"{prefix}_({'|'.join(_HELPERS)}|none|lookup|kernel|choice(_\d+)?)")
+        own = re.compile(rf"{prefix}_({'|'.join(_HELPERS)}|none|lookup|kernel|choice(_\d+)?|config_\d+)")
         names = identifiers(
             [*plan.arguments, *plan.fields], lambda name: _RESERVED.fullmatch(name) or own.fullmatch(name)
         )
         super().__init__(plan, names, prefix)
         self.ids = {name: f"{prefix}_kernel_{word}" for name, word in identifiers(plan.kernels).items()}
+        self.config_id = unused("config_id", names.values())
 
     def literal(self, value: Any) -> str:
         if not isinstance(value, str):
@@ -128,7 +136,18 @@ class _CWriter(Writer):
         helpers = [code.replace("@", self.prefix) for op, code in _HELPERS.items() if op in used]
         if any("*ok" in helper for helper in helpers):
             helpers[0] = f"/* Python's arithmetic. An overflow or a division by zero clears *ok. */\n{helpers[0]}"
-        return [self._types(), *helpers, *("\n".join(lines) for lines in functions)]
+        lists = config_lists(self.plan, self.prefix)
+        macros = [macro(one) for one in lists for macro in (self._x_macro, self._dispatcher)]
+        templates = [*map(self._config_type, self.plan.config_ids), *map(self._dispatch, lists)]
+        return [
+            self._types(),
+            *helpers,
+            *("\n".join(lines) for lines in functions),
+            *macros,
+            '#ifdef __cplusplus\nextern "C++" {',  # the header may be included inside extern "C"
+            *("\n".join(lines) for lines in templates),
+            "}\n#endif",
+        ]
 
     def _types(self) -> str:
         prefix = self.prefix
@@ -141,6 +160,7 @@ class _CWriter(Writer):
                 f"{_TYPES[field.kind]}{self.names[name]}{f'[{field.length}]' if field.length else ''};"
                 for name, field in self.plan.fields.items()
             ),
+            f"int {self.config_id}; /* the config's number in {prefix}_CONFIGS, or 0 */",
         ]
         none = [f"{prefix}_choice choice;", "memset(&choice, 0, sizeof choice);", "choice.error = error;"]
         return "\n".join(
@@ -161,6 +181,7 @@ class _CWriter(Writer):
         code += [f"if ({test}) return false; {self.comment(text)}" for test, text in tests]
         kernel = option.candidate.kernel
         stores = [f"choice->kernel = {self.literal(kernel)};", f"choice->kernel_id = {self.ids[kernel]};"]
+        stores.append(f"choice->{self.config_id} = {self.plan.config_ids[option.candidate]};")
         for name, term in option.values.items():
             if fields[name].length:
                 stores += [f"choice->{self.names[name]}[{index}] = {item};" for index, item in enumerate(term.value)]
@@ -182,6 +203,64 @@ class _CWriter(Writer):
             body.append(f"if ({' || '.join(f'{self.names[s]} < 0' for s in plan.sizes)}) {self.fail(plan.negative)}")
         body += [*self.steps(plan.body), f"if (!found) {self.fail(plan.forbidden)}", "return choice;"]
         return [f"static inline {prefix}_choice {prefix}_lookup({arguments or 'void'}) {{", *indented(body), "}"]
+
+    def _x_macro(self, configs: ConfigList) -> str:
+        rows = [
+            [str(number), self.ids[one.kernel], *(self._argument(one.config.get(name, 0)) for name in configs.params)]
+            for one, number in configs.ids.items()
+        ]
+        x = unused("X", re.findall(r"\w+", ascii(rows)))
+        about = f"{x}({', '.join([self.config_id, 'kernel_id', *configs.params])}) for each config that is chosen."
+        calls = [f"{x}({', '.join(row)})" for row in rows]
+        return f"{self.comment(about)}\n{_macro(f'{configs.name}_CONFIGS({x})', calls)}"
+
+    def _argument(self, value: Any) -> str:
+        """A value as one argument of a macro: as the kernel saw it, or as a string where that could do harm."""
+        text = source_text(value)
+        if not _PLAIN_CODE.fullmatch(text):
+            return self.literal(text)
+        return f"({text})" if "," in text else text
+
+    def _dispatcher(self, configs: ConfigList) -> str:
+        numbers = configs.ids.values()
+        cases = [f"case {number}: return entry##_{number};" for number in numbers]
+        body = [
+            *(f"extern __typeof__(entry) entry##_{number};" for number in numbers),
+            f"static inline __typeof__(entry) *name({self.prefix}_choice choice) {{",
+            *indented(self._switch(cases, "NULL")),
+            "}",
+        ]
+        about = "Defines name(choice), which gives the function entry_N that was compiled for config N, or NULL."
+        return f"{self.comment(about)}\n{_macro(f'{configs.name}_DISPATCHER(name, entry)', body)}"
+
+    def _config_type(self, one: KernelConfig) -> list[str]:
+        number = self.plan.config_ids[one]
+        members = [f"int {self.config_id} = {number}", f"{self.prefix}_kernel kernel_id = {self.ids[one.kernel]}"]
+        for name, value in one.config.items():
+            field = self.plan.fields[name]
+            if field.length:
+                members.append(f"int64_t {self.names[name]}[{field.length}] = {{{', '.join(map(str, value))}}}")
+            else:
+                members.append(f"{_TYPES[field.kind]}{self.names[name]} = {self.term(field.hold(constant(value)))}")
+        constants = indented(f"static constexpr {member};" for member in members)
+        return [f"struct {self.prefix}_config_{number} {{", *constants, "};"]
+
+    def _dispatch(self, configs: ConfigList) -> list[str]:
+        cases = [f"case {n}: call({self.prefix}_config_{n}()); return true;" for n in configs.ids.values()]
+        arguments = f"const {self.prefix}_choice &choice, Call &&{'call' if cases else ''}"
+        return [
+            f"/* Calls call(config) if the choice is in {configs.name}_CONFIGS. Its members are constants. */",
+            f"template <class Call> inline bool {configs.name}_dispatch({arguments}) {{",
+            *indented(self._switch(cases, "false")),
+            "}",
+        ]
+
+    def _switch(self, cases: list[str], otherwise: str) -> list[str]:
+        return [f"switch (choice.{self.config_id}) {{", *indented([*cases, f"default: return {otherwise};"]), "}"]
+
+
+def _macro(head: str, lines: list[str]) -> str:
+    return " \\\n".join([f"#define {head}", *indented(lines)])
 
 
 def _inert(text: str) -> str:

@@ -67,6 +67,9 @@ class LookupPlan:
         self.forbidden = f"`where` forbids every choice that the table of {self.problem} has for these sizes."
         self.negative = "A size cannot be negative."
         self.options: list[Option] = []
+        self.params = {name: tuple(rules.params) for section in sections for name, rules in section.kernels.items()}
+        self.config_ids: dict[KernelConfig, int] = {}  # from 1, so that 0 means no choice
+        self.chosen: dict[tuple[Any, ...], set[KernelConfig]] = {}  # by the values of the categorical axes
         groups = [group for section in sections for group in section.groups]
         self.arguments = {
             name: FieldType("int")
@@ -87,6 +90,7 @@ class LookupPlan:
 
     def _by_category(self, section: Section, groups: Sequence[TableGroup], axes: tuple[str, ...]) -> Statement:
         if not axes:
+            self.chosen.setdefault(_categories(section, groups[0]), set())
             return self._where_served(section, groups[0])
         parts: dict[Any, list[TableGroup]] = {}
         for group in groups:
@@ -114,6 +118,8 @@ class LookupPlan:
         folded = specialise(section.kernels[candidate.kernel], {**group.categories, **candidate.config}, self.sizes)
         if folded is None:
             return None
+        self.config_ids.setdefault(candidate, len(self.config_ids) + 1)
+        self.chosen[_categories(section, group)].add(candidate)
         for option in self.options:
             if (option.candidate, option.folded) == (candidate, folded):
                 return option
@@ -123,6 +129,10 @@ class LookupPlan:
 
     def _unknown(self, name: str, known: list[Any]) -> str:
         return f"The table of {self.problem} has no such {name}. Use one of: {', '.join(map(str, known))}."
+
+
+def _categories(section: Section, group: TableGroup) -> tuple[Any, ...]:
+    return tuple(group.categories[name] for name in section.categorical)
 
 
 @dataclass(frozen=True)

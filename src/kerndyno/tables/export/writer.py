@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any, ClassVar
 
 from kerndyno.spec.objectives import Objective
@@ -121,11 +121,14 @@ def identifiers(names: Iterable[str], reserved: Callable[[str], object] = lambda
     given = {name: name for name, word in cleaned.items() if word == name and not reserved(name)}
     for name, word in cleaned.items():
         if name not in given:
-            word += "_" if reserved(word) else ""
-            while word in given.values():
-                word += "_"
-            given[name] = word
+            given[name] = unused(f"{word}_" if reserved(word) else word, given.values())
     return {name: given[name] for name in cleaned}
+
+
+def unused(word: str, taken: Container[str]) -> str:
+    while word in taken:
+        word += "_"
+    return word
 
 
 def _clean(name: str) -> str:
