@@ -18,6 +18,7 @@ from .searching.objective import search as search
 from .spec.arguments import In as In
 from .spec.arguments import InOut as InOut
 from .spec.arguments import Out as Out
+from .spec.arguments import Return as Return
 from .spec.arguments import Scratch as Scratch
 from .spec.errors import CompileError as CompileError
 from .spec.errors import Error as Error
@@ -26,6 +27,8 @@ from .spec.function import Function as Function
 from .spec.kernel import Kernel as Kernel
 from .spec.launch import Launch as Launch
 from .spec.launch import Step as Step
+from .spec.passing import Local as Local
+from .spec.passing import Struct as Struct
 from .spec.problem import Axis as Axis
 from .spec.problem import Problem as Problem
 from .spec.targets import load_problems as load_problems

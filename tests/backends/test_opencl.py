@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from kit import by, on, statuses, tune, twice_problem
+from kit import by, on, statuses, tune, twice_args, twice_problem
 
 import kerndyno as kd
 
@@ -110,3 +110,46 @@ def test_lines_are_the_users_where_the_compiler_ignores_line_marks(device):
 
     text = '#line 1 "k.cl"\n#include <a.h>\n#define N 1\n#line 2 "k.cl"\nright\nwrong\n'
     assert _at_marked_lines("<kernel>:6:1: error\n<kernel>:2:9: note", text) == "k.cl:3:1: error\nk.cl:1:9: note"
+
+
+TWO_TILES = """kernel void k(local float* one, global const float* x, local float* two, global float* y, int n) {
+  const int i = get_global_id(0), own = get_local_id(0), other = get_local_size(0) - 1 - own;
+  one[other] = two[other] = x[min(i, n - 1)];
+  barrier(CLK_LOCAL_MEM_FENCE);
+  if (i < n) y[i] = one[other] + two[other];
+}"""
+
+
+def two_tiles(**options):
+    launch = lambda n, B: kd.Launch.cover(n, B)  # noqa: E731
+    return [kd.Kernel(source=TWO_TILES, language="opencl", entry="k", launch=launch, **options)]
+
+
+def test_local_memory_stands_anywhere_among_the_problems_arguments(device):
+    def args(n, rng):
+        x, y, n = twice_args(n, rng).values()
+        return {"one": kd.Local("4 * B"), "x": x, "two": kd.Local(lambda B: 2**40 if B == 8 else 4 * B), "y": y, "n": n}
+
+    results = tune(twice_problem(two_tiles(params={"B": [8, 32, 64]}), args=args), device)
+    assert statuses(results, "B") == {8: "invalid", 32: "ok", 64: "ok"}
+    assert by(results, "B")[64].resources["shared_bytes"] == 512
+
+
+def test_local_memory_stands_among_a_kernels_arguments(device):
+    def problem(args):
+        return twice_problem(two_tiles(params={"B": [32]}, args=args))
+
+    assert tune(problem(lambda B: [kd.Local(4 * B), "x", kd.Local(4 * B), "y", "n"]), device).best[0].status == "ok"
+    with pytest.raises(kd.Error, match=r"parameter 3 is a local pointer, which takes a kd\.Local"):
+        tune(problem([kd.Local(128), "x", "y", "n"]), device)
+    with pytest.raises(kd.Error, match="parameter 2 is no local pointer"):
+        tune(problem([kd.Local(128), kd.Local(128), "x", "y", "n"]), device)
+    with pytest.raises(kd.Error, match=r"size of a kd\.Local is a whole number of bytes, 0 or more, not 16\.0"):
+        tune(problem([kd.Local("B / 2")]), device)
+
+
+def test_a_launch_takes_local_memory(device):
+    dev = kd.device(device)
+    x, y = dev.buffer(np.arange(8, dtype=np.float32)), dev.zeros(8)
+    dev.launch(dev.compile(TWO_TILES, "k"), [kd.Local(32), x, kd.Local(32), y, np.int32(8)], kd.Launch(1, 8))
+    assert y.read().tolist() == list(range(0, 16, 2))

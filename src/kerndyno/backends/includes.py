@@ -34,6 +34,7 @@ def make_unit(
     include_dirs: Sequence[Path] = (),
     options: Sequence[str] = (),
     strings: Iterable[str] = (),
+    compiler: tuple[str, ...] = (),
 ) -> Unit:
     """`strings` are the values of constants, any of which `#include SOME_MACRO` could name."""
     for directory in include_dirs:
@@ -45,10 +46,10 @@ def make_unit(
     existing = [folder / path for path in further_folders(other_options) if (folder / path).is_dir()]
     routes = _scan(text, named, (*dirs, *existing))
     headers = dict(routes.values())
-    digest = xxhash.xxh3_128(repr((name, text, language, other_options)).encode())
+    digest = xxhash.xxh3_128(repr((name, text, language, other_options, *compiler)).encode())
     for header in headers:
         digest.update(repr((header.name, xxhash.xxh3_128_hexdigest(header.read_bytes()))).encode())
-    return Unit(name, text, language, folder, dirs, other_options, headers, digest.hexdigest(), tuple(routes))
+    return Unit(name, text, language, folder, dirs, other_options, headers, digest.hexdigest(), tuple(routes), compiler)
 
 
 def further_folders(options: Sequence[str]) -> list[Path]:

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -46,11 +46,17 @@ class DeviceInfo:
 
 @dataclass(frozen=True)
 class Slot:
-    """One argument, as far as a compiler needs to know it."""
+    """One argument, as far as a compiler needs to know it.
+
+    The value of a `local` one is its size in bytes. A `returned` one is a buffer that gets the function's return value.
+    A member of a struct has the numbers of the `structs` around it, outermost first.
+    """
 
     name: str
     dtype: DType
     is_buffer: bool
+    role: Literal["argument", "local", "returned"] = "argument"
+    structs: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -79,6 +85,7 @@ class Unit:
     headers: Mapping[Path, int]  # the user's headers, with their modification times
     digest: str
     routes: tuple[Path, ...] = ()  # the paths by which the headers were found, links and all
+    compiler: tuple[str, ...] = ()  # its command, if not the usual one
 
 
 @dataclass(frozen=True)

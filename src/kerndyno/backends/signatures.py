@@ -46,7 +46,16 @@ def require_argument_fit(call: Call, position: int, parameter: Parameter) -> Non
     slot = (call.slots or ())[position]
     fits = _pointer_fits if parameter.is_pointer else _value_fits
     if slot.is_buffer != parameter.is_pointer or not fits(slot.dtype, parameter):
-        raise mismatch(call, f"its parameter {position + 1} is {parameter}, and was given {describe(slot)}")
+        raise mismatch(call, f"{place_of(call, position)} is {parameter}, and was given {describe(slot)}")
+
+
+def place_of(call: Call, position: int) -> str:
+    """Where a slot goes. All the members of a struct share one parameter."""
+    *_, slot = slots = (call.slots or ())[: position + 1]
+    if slot.role == "returned":
+        return "its return value"
+    number = len({one.structs[:1] or at for at, one in enumerate(slots) if one.role != "returned"})
+    return f"{'a member of ' * bool(slot.structs)}its parameter {number}"
 
 
 def mismatch(call: Call, cause: str) -> ArgumentMismatch:
@@ -61,7 +70,10 @@ def mismatch(call: Call, cause: str) -> ArgumentMismatch:
 def describe(slot: Slot) -> str:
     """Quoted, since a name such as `a` reads as a word. A slot with no name has a phrase for one."""
     name = repr(slot.name) if slot.name.isidentifier() else slot.name
-    return f"{name} ({slot.dtype.name} {'buffer' if slot.is_buffer else 'scalar'})"
+    if slot.role == "local":
+        return f"{name} (local memory)"
+    kind = "return value" if slot.role == "returned" else "buffer" if slot.is_buffer else "scalar"
+    return f"{name} ({'record' if slot.dtype.names else slot.dtype.name} {kind})"
 
 
 def _value_fits(dtype: DType, parameter: Parameter) -> bool:

@@ -21,10 +21,11 @@ from kerndyno.execute.reference import Reference
 from kerndyno.measuring.buffers import BufferPlan
 from kerndyno.measuring.margins import Margins, Output, start_of
 from kerndyno.spec import dtypes, frameworks
-from kerndyno.spec.arguments import Argument, BufferArgument, In, InOut, Out, Scratch, as_argument
+from kerndyno.spec.arguments import Argument, BufferArgument, In, InOut, Out, Return, Scratch, as_argument
 from kerndyno.spec.callbacks import Callback
 from kerndyno.spec.dtypes import Array
 from kerndyno.spec.errors import Error, OutOfMemory
+from kerndyno.spec.passing import Local, Struct
 from kerndyno.spec.problem import RESERVED, Problem
 from kerndyno.spec.values import Case, format_case
 from kerndyno.storage.fingerprint import fingerprint
@@ -33,7 +34,8 @@ from kerndyno.storage.fingerprint import fingerprint
 class CaseFacts:
     """What a search knows of a case, wherever its arrays are.
 
-    `scope` holds what callbacks can name; `slots` holds each argument's scalar value or buffer.
+    `scope` holds what callbacks can name, with the arguments first and in order. `slots` holds each argument's scalar
+    value or buffer; local memory has neither.
     """
 
     problem: Problem
@@ -68,13 +70,14 @@ class CaseData(CaseFacts):
         self.label = f"{problem.name} {format_case(case)}".strip()
         self._original: CaseData | None = None
         base = {**case, "rng": np.random.default_rng(seed), "device": device}
-        arguments = self._arguments(base)
+        in_order = self._arguments(base)
+        arguments = {name: argument for name, argument in in_order.items() if not isinstance(argument, Local)}
         buffers = [a for a in arguments.values() if isinstance(a, BufferArgument)]
         self._copied_bytes = sum(b.nbytes for b in buffers if isinstance(b, In | InOut))
         self._copied_bytes += sum(b.nbytes for b in buffers if isinstance(b, Out | InOut) and problem.reference)
         self.footprint_bytes = sum(buffer.nbytes for buffer in buffers)
         self._require_room(device)
-        given = {name: _as_value(argument) for name, argument in arguments.items()}
+        given = {name: _as_value(argument) for name, argument in in_order.items()}
         self._reference = problem.reference and Reference(problem, case, arguments, base["rng"])
         self._tolerances = {name: (a.rtol, a.atol) for name, a in arguments.items() if isinstance(a, Out | InOut)}
         outputs = self._outputs(arguments, {**given, **base})
@@ -132,14 +135,19 @@ class CaseData(CaseFacts):
         count = np.count_nonzero(~verdicts)
         return f"{role} returned False for {count:,} of {verdicts.size:,} values, first at [{first}]."
 
-    def _arguments(self, scope: Mapping[str, Any]) -> dict[str, Argument]:
+    def _arguments(self, scope: Mapping[str, Any]) -> dict[str, Argument | Local]:
         role = self.problem.args.role
         given = self.problem.args(scope, tuple(self.case))
         if not isinstance(given, Mapping):
             raise Error(f"{role} gave a {type(given).__name__}. It must give a dict, in the kernel's argument order.")
-        arguments = {name: as_argument(value, f"In {role}, {name!r}") for name, value in given.items()}
+        if structs := [name for name, value in given.items() if isinstance(value, Struct)]:
+            raise Error(f"In {role}, {structs[0]!r} is a kd.Struct. Move it to the kernel: kd.Kernel(args=[...]).")
+        arguments = {
+            name: value if isinstance(value, Local) else as_argument(value, f"In {role}, {name!r}")
+            for name, value in given.items()
+        }
         for name, argument in arguments.items():
-            is_taken = name in RESERVED or (name in self.case and isinstance(argument, BufferArgument))
+            is_taken = name in RESERVED or (name in self.case and isinstance(argument, BufferArgument | Local))
             if is_taken or not isinstance(name, str):
                 raise Error(f"In {role}, {name!r} cannot name this argument: it is taken, or no string. Rename it.")
         return arguments
@@ -215,7 +223,7 @@ class CaseData(CaseFacts):
         return None if amount is None else float(amount)
 
 
-def _as_value(argument: Argument) -> Any:
+def _as_value(argument: Argument | Local) -> Any:
     """What a callback sees. For an output that is its shape and type, at no cost in memory."""
     if isinstance(argument, In | InOut):
         return np.broadcast_to(argument.array, argument.shape)  # a read-only view
@@ -232,7 +240,7 @@ def _plan(name: str, argument: BufferArgument, output: Output | None) -> BufferP
     elif isinstance(argument, Scratch):
         plan = BufferPlan(name, "scratch", shape, dtype, argument.zero)
     else:
-        plan = BufferPlan(name, "out", shape, dtype)
+        plan = BufferPlan(name, "out", shape, dtype, is_returned=isinstance(argument, Return))
     if output is None:
         return plan
     rtol, atol = output.least

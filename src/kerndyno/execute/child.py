@@ -1,6 +1,7 @@
 """A Python process of our own that answers messages, and cannot outlive the process that started it."""
 
 import contextlib
+import ctypes
 import os
 import signal
 import socket
@@ -23,10 +24,17 @@ gc.enable()
 main(int(sys.argv[1]), int(sys.argv[2]))"""
 _LONGEST_WAIT_S = 2e6  # 23 days: about the most that poll takes
 _OUTPUT_TAIL_BYTES = 1000
+_PR_SET_PDEATHSIG = 1
 
 
 class Died(Exception):
     pass
+
+
+def wake_with_parent() -> None:
+    """In the child: go on when the parent ends, and so get to see the lifeline close."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGCONT))
 
 
 class Child:
@@ -84,6 +92,11 @@ class Child:
     @property
     def was_killed(self) -> bool:
         return self._process.returncode in (-signal.SIGKILL, -signal.SIGTERM)
+
+    def set_paused(self, paused: bool) -> None:
+        """Only on Linux, where `wake_with_parent` sees to it that a paused process can still end with this one."""
+        if sys.platform == "linux":
+            self._process.send_signal(signal.SIGSTOP if paused else signal.SIGCONT)
 
     def kill(self) -> None:
         """Safe from any thread. `end` must still follow."""

@@ -1,5 +1,6 @@
 """Runs, checks and times jobs on an open device. It lives in the worker."""
 
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -21,7 +22,7 @@ from kerndyno.measuring.observers.subject import Subject
 from kerndyno.measuring.timer import Timer
 from kerndyno.measuring.timing import Measurement
 from kerndyno.spec import dtypes
-from kerndyno.spec.errors import CompileError, DeviceFault, InvalidLaunch, OutOfMemory, Unsupported
+from kerndyno.spec.errors import CompileError, DeviceFault, Error, InvalidLaunch, OutOfMemory, Unsupported
 from kerndyno.spec.trial import Status
 
 Timed = tuple[Fill | Dispatch, ...] | tuple[Invoke]
@@ -92,6 +93,7 @@ class Executor:
             self.timer.note_activity()
 
     def _run(self, request: RunJob) -> Outcome:
+        _require_variables(request.job)
         if "moved" in request.checks and not self._moved:
             self._moved = True
             with suppress(OutOfMemory):
@@ -230,6 +232,14 @@ class Executor:
     def _widen(self, buffer: GuardedBuffer) -> None:
         assert self._ask
         buffer.widen(*self._ask(Widen(buffer.plan.name, buffer.widenings)))
+
+
+def _require_variables(job: Job) -> None:
+    """A worker is started with them. The user's own process is not, and libraries have read theirs by now."""
+    for name, value in job.env:
+        if os.environ.get(name) != value:
+            wanted = f"{name} unset" if value is None else f"{name}={value}"
+            raise Error(f"The kernel's `env` cannot be set in this process. Start it with {wanted}, or use a worker.")
 
 
 def _worst(steps: Sequence[dict[str, float]]) -> dict[str, float]:

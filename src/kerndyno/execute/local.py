@@ -91,6 +91,8 @@ class LocalEvaluator(Evaluator):
 
     def _run(self, data: CaseData, spec: TrialSpec, binary: Binary, options: RunOptions) -> Outcome:
         outcome = self.execute(data, RunJob(**vars(options), binary=binary, job=spec.job), self._timeout_s)
+        if any(name.startswith(("LD_", "DYLD_")) for name, _ in spec.job.env):  # it loads what its build did not see
+            outcome = replace(outcome, cacheable=False)
         return replace(outcome, dependencies=outcome.dependencies | binary.dependencies)
 
     def _compile_ahead(self, data: CaseData, specs: Sequence[TrialSpec], report: Compiling) -> None:

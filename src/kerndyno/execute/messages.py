@@ -12,6 +12,7 @@ from kerndyno.measuring.sampling import Bounds
 from kerndyno.measuring.timing import Measurement, Timing
 from kerndyno.spec.dtypes import Array
 from kerndyno.spec.launch import Launch
+from kerndyno.spec.tooling import Variables, Words
 from kerndyno.spec.trial import Status
 from kerndyno.spec.values import Config
 
@@ -69,12 +70,18 @@ class FunctionJob:
 
 @dataclass(frozen=True)
 class Job:
-    """How to run a binary on the loaded case. `symbols` holds the value for each constant symbol."""
+    """How to run a binary on the loaded case. `symbols` holds the value for each constant symbol.
+
+    Jobs share a worker only if they have the same `env` and `compiler`. Libraries read their variables once, and two
+    compilers bring two pools of threads, each of which would spin while the other is timed.
+    """
 
     steps: tuple[JobStep, ...]
     scratch: tuple[BufferPlan, ...]
     symbols: dict[str, str | np.generic]
     function: FunctionJob | None = None
+    env: Variables = ()
+    compiler: Words = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +109,7 @@ class TrialSpec:
         if self.job.function:
             return repr(self.job.function.values)
         steps = [(step.index, step.launch, [exact(arg) for arg in step.args]) for step in self.job.steps]
-        return repr((steps, self.job.scratch, list(self.job.symbols)))
+        return repr((steps, self.job.scratch, list(self.job.symbols), *self.job.env))
 
 
 @dataclass(frozen=True)

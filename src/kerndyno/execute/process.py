@@ -17,8 +17,15 @@ from kerndyno.execute.functions.tracing.trace import Trace
 from kerndyno.execute.local import LocalEvaluator
 from kerndyno.execute.messages import Ceiling, CompileAhead, Import, MeasureCeiling, Outcome, Question, Rest, RunJob
 from kerndyno.spec.errors import Error, InvalidLaunch, OutOfMemory
+from kerndyno.spec.tooling import Variables, Words
 
 _SETUP_LIMIT_S = 600.0
+# Each worker that waits holds the case, beside what it needs itself.
+_MOST_WAITING, _WAITING_SHARE_OF_MEMORY, _WORKER_BYTES = 12, 1 / 8, 2**26
+
+# What a job asks of its worker: see `Job`.
+Kind = tuple[Variables, Words]
+_USUAL: Kind = (), ()
 
 
 class _WorkerChild(Child):
@@ -51,7 +58,7 @@ class _WorkerChild(Child):
 class WorkerEvaluator(LocalEvaluator):
     """`libraries` are those that its functions will need. Waiting for the device counts against no time limit.
 
-    Only a worker that runs functions is traced.
+    Only a worker that runs functions is traced. One worker is in use at a time, and those of other kinds wait.
     """
 
     def __init__(
@@ -60,6 +67,8 @@ class WorkerEvaluator(LocalEvaluator):
         super().__init__(device, compile_pool, timeout_s)
         self._environment = {**os.environ, locks.IN_TURN: "1"}
         self._states, self._runs_functions = States(self._environment), bool(libraries)
+        self._kind = _USUAL
+        self._waiting: dict[Kind, _WorkerChild] = {}
         # Now, so that it starts and imports while the first case is prepared.
         self._child: _WorkerChild | None = self._start(libraries)
         self._interrupted = False
@@ -75,9 +84,10 @@ class WorkerEvaluator(LocalEvaluator):
             turn.enter_context(locks.turn_on(self._device))
             if self._interrupted:
                 raise Error("The run has been interrupted.")
+            self._change_to((request.job.env, request.job.compiler) if isinstance(request, RunJob) else _USUAL, data)
             if request.libraries and not self._runs_functions:
                 self._runs_functions = True
-                self.close()
+                self._end_child()
             try:
                 child = self._with_case(data)
             except InvalidLaunch as error:  # a buffer past the device's limit
@@ -96,15 +106,17 @@ class WorkerEvaluator(LocalEvaluator):
                 # One that died has taken the list of its libraries with it.
                 outcome = replace(outcome, cacheable=False) if outcome.status == "crashed" else trace.added_to(outcome)
             if outcome.needs_restart:
-                self.close()
+                self._end_child()
         return outcome
 
     def ceiling(self, name: Ceiling) -> float:
         with locks.turn_on(self._device):
+            self._change_to(_USUAL)
             rate: float = self._set_up(f"measure the {name.replace('_', ' ')}", MeasureCeiling(name))
         return rate
 
     def rest(self) -> None:
+        self._keep_waiting(0)
         if self._child and not self._child.resting:
             self._child.loaded = None
             with locks.turn_on(self._device):
@@ -117,14 +129,38 @@ class WorkerEvaluator(LocalEvaluator):
         super().interrupt()
 
     def close(self) -> None:
+        self._keep_waiting(0)
+        self._end_child()
+
+    def _change_to(self, kind: Kind, data: CaseData | None = None) -> None:
+        """On the host, one that waits is paused: its threads may spin for long after their last work."""
+        if kind == self._kind:
+            return
+        if self._child:
+            self._child.set_paused(self._device.is_host and self._child.ready)
+            self._waiting[self._kind] = self._child
+        self._kind, self._child = kind, self._waiting.pop(kind, None)
+        if self._child:
+            self._child.set_paused(False)
+        if data:
+            room_bytes = _WAITING_SHARE_OF_MEMORY * self._device.memory_bytes
+            self._keep_waiting(min(_MOST_WAITING, int(room_bytes / (data.footprint_bytes + _WORKER_BYTES))))
+
+    def _keep_waiting(self, most: int) -> None:
+        while len(self._waiting) > most:
+            self.generation += 1
+            self._waiting.pop(next(iter(self._waiting))).end()
+
+    def _end_child(self) -> None:
         if child := self._child:
             self._child = None
             self.generation += 1
             child.end()
 
     def _start(self, libraries: Sequence[str]) -> _WorkerChild:
-        trace = Trace(self._environment, self._states) if self._runs_functions else None
-        return _WorkerChild(self._device, libraries, self._environment, trace)
+        trace = Trace(self._environment, self._states) if self._runs_functions and self._kind == _USUAL else None
+        variables = {**self._environment, **dict(self._kind[0])}
+        return _WorkerChild(self._device, libraries, {k: v for k, v in variables.items() if v is not None}, trace)
 
     def _with_case(self, data: CaseData) -> _WorkerChild:
         if not self._child or self._child.loaded != data.digest:

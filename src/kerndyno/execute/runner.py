@@ -20,17 +20,19 @@ from kerndyno.backends.signatures import write_symbol
 from kerndyno.measuring.timer import Timer
 from kerndyno.measuring.timing import Measurement, Timing, for_device
 from kerndyno.spec import dtypes, frameworks
-from kerndyno.spec.arguments import Shape, as_scalar, as_shape
+from kerndyno.spec.arguments import Return, Shape, as_scalar, as_shape
 from kerndyno.spec.dtypes import Array, DType
 from kerndyno.spec.errors import Error, Unsupported
-from kerndyno.spec.kernel import StrPath, calling_folder, listed
+from kerndyno.spec.kernel import Command, StrPath, calling_folder, listed
 from kerndyno.spec.launch import Launch, Triple
-from kerndyno.spec.source import LANGUAGES, language_of, needs_launch, read_source
+from kerndyno.spec.passing import Local
+from kerndyno.spec.source import C_LANGUAGES, LANGUAGES, language_of, needs_launch, read_source
+from kerndyno.spec.tooling import as_command, as_options
 
 
 @dataclass(frozen=True)
 class Launched:
-    """What one launch did: its `name`, `elapsed_s`, `grid`, `block`, `timer` and `resources`."""
+    """What one launch did: its `name`, `elapsed_s`, `grid`, `block`, `timer`, `resources` and what it `returned`."""
 
     name: str
     elapsed_s: float
@@ -38,6 +40,7 @@ class Launched:
     block: Triple
     timer: str
     resources: dict[str, float]
+    returned: np.generic | None = None
 
 
 class Buffer:
@@ -114,12 +117,13 @@ class Device:
         language: str | None = None,
         include_dirs: Sequence[StrPath] = (),
         options: Sequence[str] = (),
+        compiler: Command | None = None,
     ) -> Program:
         """Compile a kernel, or raise `CompileError` or `Unsupported`.
 
         Args:
             source: Source text, or a path.
-            entry, constants, language, include_dirs, options: As for a `Kernel`.
+            entry, constants, language, include_dirs, options, compiler: As for a `Kernel`.
         """
         is_path = isinstance(source, os.PathLike) or ("\n" not in source and Path(source).suffix in LANGUAGES)
         path = Path(source).absolute() if is_path else None
@@ -128,18 +132,21 @@ class Device:
             raise Unsupported(f"{self.id} runs {' and '.join(self.languages)}, not {language}. Choose another device.")
         if not (entry := entry or (path.stem if path else None)):
             raise Error("Source text needs entry=, the name of the function to run.")
+        if compiler is not None and language not in C_LANGUAGES:
+            raise Error(f"`compiler` is for C and C++, and this source is {language}. Leave it out.")
         values = {name: dtypes.as_constant(value) for name, value in (constants or {}).items()}
         unit = make_unit(
             path.name if path else "source",
             read_source(path) if path else str(source).removeprefix("\ufeff"),
             language,
             path.parent if path else calling_folder(),
-            [Path(folder).absolute() for folder in listed(include_dirs)],
-            listed(options),
+            [Path(folder).absolute() for folder in listed(include_dirs, "`include_dirs`")],
+            as_options(options, "`options`"),
             [value for value in values.values() if isinstance(value, str)],
+            as_command(compiler or (), "`compiler`"),
         )
-        compiler = backends.api(self._info.backend).make_compiler(self._info)
-        return Program(self, compiler, Variant(unit, values, (Call(entry),)))
+        variant = Variant(unit, values, (Call(entry),))
+        return Program(self, backends.api(self._info.backend).make_compiler(self._info), variant)
 
     def buffer(self, data: ArrayLike | bytes | bytearray | memoryview, dtype: DTypeLike | None = None) -> Buffer:
         """A copy of `data`: an array, which is converted to `dtype`, or bytes, which are values of `dtype`."""
@@ -161,12 +168,19 @@ class Device:
         return buffer
 
     def launch(self, program: Program, args: Sequence[Any] = (), launch: Launch | None = None) -> Launched:
-        """Run `program` once on the grid `launch`, and wait. `args` holds buffers and NumPy scalars, in order."""
+        """Run `program` once on the grid `launch`, and wait.
+
+        `args` holds buffers, NumPy scalars and `Local`s, in order. With a `Return`, the result has what it `returned`.
+        """
         dispatch, resources = self._dispatch(program, args, launch)
         with self._open().sampler(Run((), (dispatch,), once=True)) as sampler:
             batch = sampler.take(1)
         grid, block = dispatch.launch.grid, dispatch.launch.block
-        return Launched(program.name, batch.spans_s[0], grid, block, batch.timer, resources)
+        returned: Any = None
+        for slot, arg in zip(dispatch.call.slots or (), dispatch.args, strict=True):
+            if slot.role == "returned" and isinstance(arg, Region):
+                returned = dtypes.from_bytes(self._open().read(arg).copy(), (), slot.dtype)[()]
+        return Launched(program.name, batch.spans_s[0], grid, block, batch.timer, resources, returned)
 
     def run(self, steps: Sequence[tuple[Program, Sequence[Any], Launch | None]], times: int = 1) -> None:
         """Make the `steps`, each a (program, args, launch), `times` over, with no timer and one wait at the end."""
@@ -207,12 +221,25 @@ class Device:
             raise Error(f"On {self.id} a launch needs its grid, such as kd.Launch.cover(n, block=256).")
         if foreign := [x for x in (program, *args) if isinstance(x, Buffer | Program) and x.device is not self]:
             raise Error(f"{foreign[0]} cannot be used on {self.id}. Make it on this device.")
-        values = [a if isinstance(a, Buffer) else as_scalar(a, f"Argument {i}") for i, a in enumerate(args, 1)]
-        slots = tuple(Slot(f"argument {i}", v.dtype, isinstance(v, Buffer)) for i, v in enumerate(values, 1))
-        call = Call(program.name, slots, program._variant.unit.name)
-        bound: tuple[Region | np.generic, ...] = tuple(v._region if isinstance(v, Buffer) else v for v in values)
-        dispatch = Dispatch(program._module(call), 0, call, launch or Launch(), bound)
+        if sum(isinstance(arg, Return) for arg in args) > 1:
+            raise Error(f"{program.name} has one return value. Give one kd.Return.")
+        bound = [self._bind(arg, number) for number, arg in enumerate(args, 1)]
+        call = Call(program.name, tuple(slot for slot, _ in bound), program._variant.unit.name)
+        dispatch = Dispatch(program._module(call), 0, call, launch or Launch(), tuple(value for _, value in bound))
         return dispatch, self._open().inspect(dispatch)
+
+    def _bind(self, arg: object, number: int) -> tuple[Slot, Region | np.generic]:
+        name = f"argument {number}"
+        if isinstance(arg, Buffer):
+            return Slot(name, arg.dtype, True), arg._region
+        if isinstance(arg, Return) and self.languages[0] in C_LANGUAGES:
+            return Slot(name, arg.dtype, True, "returned"), self._open().allocate(arg.nbytes)
+        if isinstance(arg, Local) and self.languages[0] == "opencl":
+            return Slot(name, np.dtype(np.uint8), False, "local"), np.uint64(arg._bytes_for({}))
+        if isinstance(arg, Return | Local):
+            raise Error(f"Argument {number} is a kd.{type(arg).__name__}, which no kernel on {self.id} takes.")
+        value = as_scalar(arg, f"Argument {number}")
+        return Slot(name, value.dtype, False), value
 
     def __repr__(self) -> str:
         return f"Device({self.id!r}, {self.model!r})"
@@ -242,7 +269,9 @@ class Devices(list[Device]):
 def devices(names: Sequence[str] | None = None) -> Devices:
     """Every device that can be used, best first; or those in `names`, such as `["cuda:all"]`."""
     found, missing = (
-        ([info for name in listed(names) for info in backends.find_all(name)], {}) if names else backends.survey()
+        ([info for name in listed(names, "`names`") for info in backends.find_all(name)], {})
+        if names
+        else backends.survey()
     )
     result = Devices(_device(info.id) for info in found)
     result.missing = missing

@@ -18,6 +18,7 @@ from typing import Any
 from kerndyno import backends
 from kerndyno.backends import locks
 from kerndyno.backends.protocol import DeviceInfo
+from kerndyno.execute.child import wake_with_parent
 from kerndyno.execute.executor import Executor
 from kerndyno.execute.functions import triton
 from kerndyno.execute.functions.tracing import hooks
@@ -29,6 +30,7 @@ _LONGEST_IDLING_S = 5.0
 
 def main(channel: int, lifeline: int) -> None:
     threading.Thread(target=_end_with_parent, args=(lifeline,), daemon=True).start()
+    wake_with_parent()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     hooks.install()
     connection, executor, request = Connection(channel), None, Rest()

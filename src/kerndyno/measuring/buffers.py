@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -38,6 +38,8 @@ class BufferPlan:
     atol: float = 0.0
     adapts: bool = False
     strides: tuple[int, ...] | None = None
+    # Not in the case's digest: it changes how a kernel is called, which its own key shows, and not the data.
+    is_returned: bool = field(default=False, repr=False)
 
     @property
     def nbytes(self) -> int:

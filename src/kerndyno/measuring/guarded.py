@@ -170,6 +170,8 @@ class GuardedBuffers:
         offset = found.first // _per_item(plan.dtype) * plan.dtype.itemsize
         if not np.array_equal(wanted, test.expected.raw[offset : offset + wanted.size]):
             return Fault("The kernel wrote far outside its buffers. Check its index arithmetic.", True)
+        if plan.is_returned:  # -1 is also the poison
+            return Fault(f"The return value {plan.name} is {actual[0]!s}, expected {expected[0]!s}.")
         text = _first_of(plan, found, actual, expected)
         if plan.role == "out" and any((got == poison).all() for poison in POISONS):
             return Fault(f"{text}: that is the poison, so it was never written, or only added to.")

@@ -117,6 +117,21 @@ class Out(BufferArgument):
         self.rtol, self.atol = _tolerance(rtol, "rtol"), _tolerance(atol, "atol")
 
 
+class Return(Out):
+    """The value that a C or C++ function returns. It is checked like any output, and takes no parameter's place.
+
+    Args:
+        dtype: Its type. A NumPy record stands for a struct.
+        rtol, atol: The tolerance, as for `Out`.
+    """
+
+    def __init__(self, dtype: DTypeLike, *, rtol: float | None = None, atol: float | None = None) -> None:
+        super().__init__((), dtype, rtol=rtol, atol=atol)
+
+    def __repr__(self) -> str:
+        return f"Return({str(self.dtype)!r})"
+
+
 class Scratch(BufferArgument):
     """Working memory, which is never compared. It starts poisoned.
 

@@ -29,7 +29,7 @@ def resolve(dtype: DTypeLike) -> DType:
         import ml_dtypes  # noqa: F401
     try:
         resolved = np.dtype(dtype)
-    except TypeError:
+    except (TypeError, ValueError):
         raise Error(f"{dtype!r} is not a type. Use one of: {', '.join(NAMES)}.") from None
     if resolved.names:
         for name in resolved.names:

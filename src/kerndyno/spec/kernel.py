@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,15 @@ from kerndyno.spec.callbacks import Callback
 from kerndyno.spec.errors import Error, suggest
 from kerndyno.spec.expressions import Expression
 from kerndyno.spec.launch import Launch, Step
+from kerndyno.spec.passing import Passed, as_passed
 from kerndyno.spec.rules import Where, conditions
-from kerndyno.spec.source import language_of, needs_launch, read_source
+from kerndyno.spec.source import C_LANGUAGES, language_of, needs_launch, read_source
+from kerndyno.spec.tooling import as_command, as_options, as_variables
 from kerndyno.spec.values import distinct, named, plain, require_identifier
 
 StrPath = str | os.PathLike[str]
 Steps = Launch | Step | Sequence[Step]
+Command = StrPath | Sequence[StrPath]
 
 
 def calling_folder() -> Path:
@@ -28,9 +31,13 @@ def calling_folder() -> Path:
     return Path(file).absolute().parent if file else Path.cwd()
 
 
-def listed(values: Iterable[Any] | StrPath) -> tuple[Any, ...]:
+def listed(values: Iterable[Any] | StrPath, what: str) -> tuple[Any, ...]:
     """One name or path, or several, as a tuple."""
-    return (values,) if isinstance(values, str | os.PathLike) else tuple(values)
+    items = tuple(values) if isinstance(values, Iterable) and not isinstance(values, str | Mapping) else (values,)
+    for item in items:
+        if not isinstance(item, str | os.PathLike):
+            raise Error(f"{what} must be a list of names or paths, and {item!r} is neither.")
+    return items
 
 
 class Tunable:
@@ -65,8 +72,8 @@ class Tunable:
 class Kernel(Tunable):
     """One implementation of a problem, in C, C++, CUDA, WGSL, OpenCL or Metal.
 
-    `where`, `constants`, `scratch` and `launch` may be callbacks that name axes, arguments, parameters and derived
-    values. See docs/problems.md.
+    `where`, `constants`, `args`, `scratch`, `launch`, `options`, `compiler` and `env` may be callbacks that name axes,
+    arguments, parameters and derived values. See docs/problems.md and docs/c-projects.md.
 
     Args:
         path: The source file, relative to the file that makes the `Kernel`. Its suffix gives the language.
@@ -78,12 +85,15 @@ class Kernel(Tunable):
         where: Which configs are valid: a callback, an expression such as "n % VECTOR == 0", or a list of them.
         derived: Expressions for values that callbacks and tables get, as in `{"BLOCKS": "cdiv(n, BLOCK)"}`.
         constants: More compile-time constants, by name. A NumPy type becomes the language's name for it.
-        args: The names of the arguments that it takes. By default all of the problem's, and then its scratch.
+        args: What it takes, in order: names of arguments and scratch, NumPy scalars, `Struct`s and `Local`s. By
+            default all of the problem's arguments, and then its scratch.
         symbols: The inputs or scalars that go to `__constant__` variables of the same names, and not to parameters.
         scratch: Its own working memory, as `{name: kd.Scratch(...)}`.
         launch: A `Launch`, or a list of `Step`s that are timed as one run. C and C++ need none.
         baseline: Whether the others' speed is shown as a share of this one's. A baseline never wins.
         include_dirs, options: Header folders and flags for the compiler.
+        compiler: For C and C++, the compiler's command, such as "clang". By default `$CC` or `$CXX`.
+        env: Environment variables of the process that runs it, such as `{"OMP_NUM_THREADS": 4}`. None unsets one.
         note: Text that is shown with its results and in its tables.
     """
 
@@ -100,13 +110,15 @@ class Kernel(Tunable):
         where: Where = None,
         derived: Mapping[str, str] | None = None,
         constants: Mapping[str, Any] | Callable[..., Mapping[str, Any]] | None = None,
-        args: Sequence[str] | None = None,
+        args: Sequence[Passed] | Callable[..., Sequence[Passed]] | None = None,
         symbols: Sequence[str] = (),
         scratch: Mapping[str, Scratch] | Callable[..., Mapping[str, Scratch]] | None = None,
         launch: Steps | Callable[..., Steps] | None = None,
         baseline: bool = False,
         include_dirs: Sequence[StrPath] = (),
-        options: Sequence[str] = (),
+        options: Sequence[str] | Callable[..., Sequence[str]] = (),
+        compiler: Command | Callable[..., Command] | None = None,
+        env: Mapping[str, Any] | Callable[..., Mapping[str, Any]] | None = None,
         note: str = "",
     ) -> None:
         if (path is None) == (source is None):
@@ -123,17 +135,33 @@ class Kernel(Tunable):
         if not self.name:
             raise Error("A kernel given as source= needs entry=, the name of the function to run.")
         self.constants = self._callback(constants or {}, "constants")
-        self.args = None if args is None else listed(args)
-        self.symbols = listed(symbols)
+        self.args = self._callback([args] if isinstance(args, str) else args, "args", as_passed)
+        self.symbols = listed(symbols, f"`symbols` of {self.name}")
         self.scratch = self._callback(scratch or {}, "scratch")
         self.launch = self._callback(Launch() if launch is None else launch, "launch")
-        self.include_dirs = tuple(self.folder / folder for folder in listed(include_dirs))
-        self.options = tuple(str(option) for option in listed(options))
+        self.include_dirs = tuple(
+            self.folder / folder for folder in listed(include_dirs, f"`include_dirs` of {self.name}")
+        )
+        self.options = self._callback(() if options is None else options, "options", as_options)
+        self.compiler = self._callback(() if compiler is None else compiler, "compiler", as_command)
+        self.env = self._callback({} if env is None else env, "env", as_variables)
+        if compiler is not None and self.language not in C_LANGUAGES:
+            raise Error(f"`compiler` is for C and C++, and {self.name} is {self.language}. Leave it out.")
         if launch is None and needs_launch(self.language):
             raise Error(f"{self.name} needs launch=, such as lambda n: kd.Launch.cover(n, block=256).")
 
-    def _callback(self, value: Any, role: str) -> Callback:
-        return Callback(value if callable(value) else lambda: value, f"`{role}` of {self.name}")
+    @property
+    def callbacks(self) -> tuple[Callback, ...]:
+        return self.constants, self.args, self.scratch, self.launch, self.options, self.compiler, self.env
+
+    def _callback(self, value: Any, name: str, check: Callable[[Any, str], object] | None = None) -> Callback:
+        """A plain value is checked now, and what a callback gives is checked when that is called."""
+        role = f"`{name}` of {self.name}"
+        if isinstance(value, Iterator):
+            value = tuple(value)
+        if check and value is not None and not callable(value):
+            check(value, role)
+        return Callback(value if callable(value) else lambda: value, role)
 
     def read(self) -> str:
         """The source as it is now."""

@@ -6,10 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
-from kerndyno.spec.arguments import as_scalar
 from kerndyno.spec.errors import Error
+from kerndyno.spec.passing import Passed, as_passed
 
 Extent = int | Sequence[int]
 Triple = tuple[int, int, int]
@@ -98,18 +96,15 @@ class Step:
 
     Args:
         entry, launch: The function to run, and its `Launch`.
-        args: Names of arguments or scratch, and NumPy scalars. By default, the kernel's arguments.
+        args: As for a `Kernel`. By default, the kernel's own.
     """
 
     entry: str
     launch: Launch
-    args: tuple[str | np.generic, ...] | None
+    args: tuple[Passed, ...] | None
 
-    def __init__(
-        self, entry: str, launch: Launch | None = None, args: Sequence[str | np.generic] | None = None
-    ) -> None:
+    def __init__(self, entry: str, launch: Launch | None = None, args: Sequence[Passed] | None = None) -> None:
         if not isinstance(entry, str) or not isinstance(launch, Launch | None) or isinstance(args, str):
             raise Error("Write a step as kd.Step('entry', kd.Launch(...), ['name', np.int32(1), ...]).")
-        if args is not None:
-            args = tuple(a if isinstance(a, str) else as_scalar(a, f"An argument of step {entry!r}") for a in args)
+        args = None if args is None else as_passed(args, f"`args` of the step {entry!r}")
         vars(self).update(entry=entry, launch=launch or Launch(), args=args)

@@ -14,6 +14,7 @@ LANGUAGES = {
     ".cl": "opencl",
     ".metal": "metal",
 }
+C_LANGUAGES = ("c", "cpp")
 
 
 def language_of(path: Path | None, language: str | None) -> str:
@@ -28,7 +29,7 @@ def language_of(path: Path | None, language: str | None) -> str:
 
 
 def needs_launch(language: str) -> bool:
-    return language not in ("c", "cpp")
+    return language not in C_LANGUAGES
 
 
 def read_source(path: Path) -> str:

@@ -1,18 +1,24 @@
 """The glue through which the harness calls a kernel, and what the compiler's remarks on it reveal.
 
 C cannot ask for a function's parameter types. So each buffer is passed as a type that fits no parameter, and the
-compiler's warning about that names the type that was wanted.
+compiler's warning about that names the type that was wanted. The type of a struct is learnt in the same way.
 """
 
 import re
 from collections.abc import Sequence
+from itertools import groupby
 
 from kerndyno.backends.macros import checked_entries, line_marker
 from kerndyno.backends.protocol import Call, Slot
-from kerndyno.backends.signatures import Kind, Parameter, describe, mismatch, require_argument_fit
+from kerndyno.backends.signatures import Kind, Parameter, describe, mismatch, place_of, require_argument_fit
 from kerndyno.spec.errors import CompileError
 
 _ENTRY, _ARGUMENTS = "<entry>", "<arguments {}>"
+_STAND_IN = "kerndyno_args /* stands in for a struct */"
+
+Numbered = tuple[int, Slot]
+# By the numbers of a call and a slot: the name of the parameter's type, and whether that is a pointer.
+StructTypes = dict[tuple[int, int], tuple[str, bool]]
 
 SCALAR_TYPES = {
     **{f"int{bits}": f"__INT{bits}_TYPE__" for bits in (8, 16, 32, 64)},
@@ -25,9 +31,14 @@ SCALAR_TYPES = {
 
 _DIAGNOSTICS = {
     "c": ['warning "-Wincompatible-pointer-types"', 'error "-Wint-conversion"'],
-    "cpp": ['warning "-Wdeprecated-declarations"'],
+    "cpp": ['warning "-Wdeprecated-declarations"', 'ignored "-Wnarrowing"'],
 }
-_NARROWING = ['error "-Wconversion"', 'error "-Wfloat-conversion"', 'ignored "-Wsign-conversion"']
+_STRICTNESS = [
+    'error "-Wconversion"',
+    'error "-Wfloat-conversion"',
+    'ignored "-Wsign-conversion"',
+    'error "-Wmissing-field-initializers"',
+]
 
 _CPP_ADAPTORS = """
 template <class kerndyno_wanted, class kerndyno_tag> [[deprecated]] void kerndyno_wants() {}
@@ -45,26 +56,59 @@ template <int kerndyno_size> struct kerndyno_record {
     return *(kerndyno_type*)kerndyno_address;
   }
 };
+template <class kerndyno_type> struct kerndyno_struct {
+  static kerndyno_type&& kerndyno_pass(kerndyno_type&& kerndyno_value) { return (kerndyno_type&&)kerndyno_value; }
+};
+template <class kerndyno_type> struct kerndyno_struct<kerndyno_type&> {
+  static kerndyno_type& kerndyno_pass(kerndyno_type&& kerndyno_value) { return (kerndyno_type&)kerndyno_value; }
+};
+template <class kerndyno_type> struct kerndyno_struct<kerndyno_type*> {
+  static kerndyno_type* kerndyno_pass(kerndyno_type&& kerndyno_value) { return &kerndyno_value; }
+};
+template <int kerndyno_at, class... kerndyno_all> struct kerndyno_nth { typedef kerndyno_struct<int> kerndyno_type; };
+template <class kerndyno_first, class... kerndyno_rest> struct kerndyno_nth<0, kerndyno_first, kerndyno_rest...> {
+  typedef kerndyno_struct<kerndyno_first> kerndyno_type;
+};
+template <int kerndyno_at, class kerndyno_first, class... kerndyno_rest>
+struct kerndyno_nth<kerndyno_at, kerndyno_first, kerndyno_rest...> : kerndyno_nth<kerndyno_at - 1, kerndyno_rest...> {};
+template <int kerndyno_at, class kerndyno_result, class... kerndyno_all>
+typename kerndyno_nth<kerndyno_at, kerndyno_all...>::kerndyno_type
+kerndyno_parameter(kerndyno_result (*)(kerndyno_all...));
+template <class kerndyno_given, bool = __is_enum(kerndyno_given)> struct kerndyno_plain {
+  typedef kerndyno_given kerndyno_type;
+};
+template <class kerndyno_given> struct kerndyno_plain<kerndyno_given, true> {
+  typedef __underlying_type(kerndyno_given) kerndyno_type;
+};
 """
 
 _TAG = r"kerndyno_(?P<call>\d+)_(?P<number>\d+)"
 _WANTED = [
-    re.compile(rf"expected .*?(?P<type>[^']*)'}}? but argument is of type 'struct {_TAG}"),  # gcc, C
+    re.compile(rf"expected .*?(?P<type>[^']*)'}}? but argument is of type 'struct {_TAG} \*"),  # gcc, C
+    re.compile(rf"initialization of .*?(?P<type>[^']*)'}}? from incompatible pointer type 'struct {_TAG}"),  # a member
+    re.compile(rf"initializing .*?(?P<type>[^']*)'\)? with an expression of type 'struct {_TAG}"),  # the same in clang
     re.compile(rf"passing 'struct {_TAG} \*' to parameter of type .*?'(?P<type>[^']*)'\)? \["),  # clang, C
     re.compile(rf"kerndyno_wanted = (?P<type>[^;]*); kerndyno_tag = {_TAG}"),  # gcc, C++
     re.compile(rf"'kerndyno_wants<(?P<type>[^',]*), {_TAG}>'"),  # clang, C++
 ]
+_TYPE = r"'(?P<type>[^']*)'(?: [({]aka '(?P<aka>[^']*)'[)}])?"
+_WANTED_STRUCT = [
+    re.compile(rf"expected {_TYPE} but argument is of type 'struct {_TAG}'"),  # gcc
+    re.compile(rf"passing 'struct {_TAG}' to parameter of incompatible type {_TYPE}"),  # clang
+]
+# gcc only warns of these, and has no name for the warning.
+_EXCESS = re.compile(r"<arguments (\d+)>:(\d+):\d+: warning: excess elements")
 
 
-def glue(calls: Sequence[Call], language: str, spellings: dict[str, str]) -> str:
+def glue(calls: Sequence[Call], language: str, spellings: dict[str, str], types: StructTypes) -> str:
     """For call number i, a function `kerndyno_call_i` that takes an array of the arguments' addresses."""
     checked_entries(calls)
-    lines = [f"#pragma GCC diagnostic {setting}" for setting in (*_NARROWING, *_DIAGNOSTICS[language])]
+    lines = [f"#pragma GCC diagnostic {setting}" for setting in (*_STRICTNESS, *_DIAGNOSTICS[language])]
     lines += [line_marker(1, _ENTRY), _CPP_ADAPTORS if language == "cpp" else ""]
     for index, call in enumerate(calls):
         slots = list(enumerate(call.slots or (), 1))
         # The type is in the text so that the cache cannot skip the check of a buffer of another type.
-        lines += [f"struct kerndyno_{index}_{at}; /* {slot.dtype.name} */" for at, slot in slots if slot.is_buffer]
+        lines += [f"struct kerndyno_{index}_{at} {{ char bits; }}; /* {slot.dtype.name} */" for at, slot in slots]
         linkage, pointer = ('extern "C" ', "auto") if language == "cpp" else ("", f"__typeof__(&{call.entry})")
         lines += [
             line_marker(1, _ENTRY),
@@ -72,24 +116,100 @@ def glue(calls: Sequence[Call], language: str, spellings: dict[str, str]) -> str
             # Through a volatile pointer, so that the kernel is compiled once and not inlined here again.
             f"  {pointer} volatile kerndyno_entry = &{call.entry};",
             "  (void)kerndyno_entry; (void)kerndyno_args;",
-            line_marker(1, _ARGUMENTS.format(index)),
         ]
         if call.slots is not None:
-            values = [_argument(call, index, number, slot, language, spellings) for number, slot in slots]
-            lines.append("  kerndyno_entry(" + ",\n    ".join(values) + ");")
+            lines.append(_CallWriter(call, index, language == "cpp", spellings, types).statements())
         lines.append("}")
     return "\n".join(lines) + "\n"
 
 
-def _argument(call: Call, index: int, number: int, slot: Slot, language: str, spellings: dict[str, str]) -> str:
-    address, tag = f"kerndyno_args[{number - 1}]", f"kerndyno_{index}_{number}"
-    if slot.is_buffer:
-        return f"kerndyno_buffer<{tag}>{{{address}}}" if language == "cpp" else f"(struct {tag}*){address}"
-    if slot.dtype.name in spellings:
-        return f"*({spellings[slot.dtype.name]}*){address}"
-    if language == "cpp":
-        return f"kerndyno_record<{slot.dtype.itemsize}>{{{address}}}"
-    raise mismatch(call, f"C cannot take {describe(slot)} by value. Pass it in a buffer: kd.In(np.array([value]))")
+def lacks_types(text: str) -> bool:
+    """Whether the glue in this text has a stand-in for a struct. The compiler's complaint then names its type."""
+    return _STAND_IN in text
+
+
+def struct_types(log: str) -> StructTypes:
+    found = (match for pattern in _WANTED_STRUCT for match in pattern.finditer(log))
+    return {(int(m["call"]), int(m["number"])): (m["type"], "*" in (m["aka"] or m["type"])) for m in found}
+
+
+class _CallWriter:
+    """Each slot is on the line of its number, so that an error shows which one it is about."""
+
+    def __init__(self, call: Call, index: int, is_cpp: bool, spellings: dict[str, str], types: StructTypes) -> None:
+        self._call, self._index, self._is_cpp, self._spellings, self._types = call, index, is_cpp, spellings, types
+
+    def statements(self) -> str:
+        slots = list(enumerate(self._call.slots or (), 1))
+        passed = _grouped([(number, slot) for number, slot in slots if slot.role != "returned"], 0)
+        made = f"kerndyno_entry({', '.join(self._parameter(at, group) for at, group in enumerate(passed))})"
+        for number, slot in slots:
+            if slot.role == "returned":
+                kept = f"{'auto' if self._is_cpp else '__auto_type'} kerndyno_returned = {made};"
+                return f"{self._at(number)}{kept}{self._at(number)}{self._store(number, slot)}"
+        return f"{self._at(1)}{made};"
+
+    def _parameter(self, position: int, group: Sequence[Numbered]) -> str:
+        number, slot = group[0]
+        if not slot.structs and (self._is_cpp or slot.is_buffer or slot.dtype.name in self._spellings):
+            return self._value(number, slot)
+        if self._is_cpp:
+            wanted = f"decltype(kerndyno_parameter<{position}>(kerndyno_entry))"
+            return f"{self._at(number)}{wanted}::kerndyno_pass({self._braced(group, 1)})"
+        if (self._index, number) not in self._types:
+            return f"{self._at(number)}*(struct kerndyno_{self._index}_{number}*){_STAND_IN}"
+        name, is_pointer = self._types[self._index, number]
+        if slot.structs:
+            return (
+                self._at(number)
+                + (f"&(__typeof__(*({name})0))" if is_pointer else f"({name})")
+                + self._braced(group, 1)
+            )
+        if is_pointer:
+            cause = f"{place_of(self._call, number - 1)} is a pointer, and was given {describe(slot)}"
+            raise mismatch(self._call, f"{cause}. Pass it in a buffer: kd.In(np.array([value]))")
+        return f"{self._at(number)}__extension__({{ {_same_size(name, slot)} *({name}*){_address(number)}; }})"
+
+    def _braced(self, members: Sequence[Numbered], depth: int) -> str:
+        groups = _grouped(members, depth)
+        values = (self._braced(g, depth + 1) if g[0][1].structs[depth:] else self._value(*g[0]) for g in groups)
+        return f"{{{', '.join(values)}}}"
+
+    def _value(self, number: int, slot: Slot) -> str:
+        address, tag = _address(number), f"kerndyno_{self._index}_{number}"
+        if slot.is_buffer:
+            value = f"kerndyno_buffer<{tag}>{{{address}}}" if self._is_cpp else f"(struct {tag}*){address}"
+        elif slot.dtype.name in self._spellings:
+            value = f"*({self._spellings[slot.dtype.name]}*){address}"
+        elif self._is_cpp:
+            value = f"kerndyno_record<{slot.dtype.itemsize}>{{{address}}}"
+        else:
+            raise mismatch(self._call, f"in C, {describe(slot)} cannot be in a kd.Struct. Give its members one by one")
+        return self._at(number) + value
+
+    def _store(self, number: int, slot: Slot) -> str:
+        if slot.dtype.name not in self._spellings:
+            copy = f"__builtin_memcpy({_address(number)}, &kerndyno_returned, {slot.dtype.itemsize});"
+            return f"{_same_size('kerndyno_returned', slot, self._is_cpp)} {copy}"
+        plain = "(kerndyno_plain<decltype(kerndyno_returned)>::kerndyno_type)" * self._is_cpp
+        return f"*({self._spellings[slot.dtype.name]}*){_address(number)} = {plain}kerndyno_returned;"
+
+    def _at(self, number: int) -> str:
+        return f"\n{line_marker(number, _ARGUMENTS.format(self._index))}\n"
+
+
+def _grouped(slots: Sequence[Numbered], depth: int) -> list[list[Numbered]]:
+    """Each slot by itself, except that those of one struct at this depth stay together."""
+    return [list(group) for _, group in groupby(slots, lambda one: one[1].structs[depth : depth + 1] or one[0])]
+
+
+def _address(number: int) -> str:
+    return f"kerndyno_args[{number - 1}]"
+
+
+def _same_size(sized: str, slot: Slot, is_cpp: bool = False) -> str:
+    cause = f"the NumPy value has {slot.dtype.itemsize} bytes, and {sized} differs in size. Try align=True in its dtype"
+    return f'{"static_assert" if is_cpp else "_Static_assert"}(sizeof({sized}) == {slot.dtype.itemsize}, "{cause}");'
 
 
 def explain_failure(log: str, calls: Sequence[Call]) -> Exception:
@@ -99,20 +219,31 @@ def explain_failure(log: str, calls: Sequence[Call]) -> Exception:
     if not errors or not errors[0].startswith("<"):
         return CompileError(theirs)
     cause = re.sub("(function )?'?kerndyno_entry'?", "the kernel", errors[0].partition("error: ")[2])
-    place = re.match(r"<arguments (\d+)>:(\d+)", errors[0]) or re.search(r"<arguments (\d+)>:(\d+)", log)
+    # For an error within an adaptor, gcc gives the argument's place just before it, and clang after it.
+    at, before, after = r"<arguments (\d+)>:(\d+)", *log.split(errors[0], 1)
+    place = re.match(at, errors[0]) or re.search(rf"{at}.*required from here\n\Z", before) or re.search(at, after)
     if place and (errors[0].startswith("<arguments") or "static" in cause):
         call = calls[int(place[1])]
         cause = re.sub(r"'?(struct )?kerndyno_(\d+_\d+ \*|buffer<\w+>)'?", "a buffer", cause)
         slots, line = call.slots or (), int(place[2])
-        # The glue gives each argument a line. A wrong count is no one argument's fault.
-        if line <= len(slots) and not re.search("too (many|few)|no matching", cause):
-            cause = f"its parameter {line} cannot take {describe(slots[line - 1])}: {cause}"
+        cause = cause.replace("kerndyno_returned", "the return value")
+        # A wrong count is no one argument's fault.
+        if re.search("missing (field|init)|excess elements|initializer list|too many init", cause):
+            cause = f"the members of a kd.Struct are not those of its struct: {cause}"
+        elif line <= len(slots) and not re.search("too (many|few) arg|no matching", cause):
+            verb = "does not fit" if slots[line - 1].role == "returned" else "cannot take"
+            cause = f"{place_of(call, line - 1)} {verb} {describe(slots[line - 1])}: {cause}"
         return mismatch(call, re.sub(r" \[-\S+\]$", "", cause))
     entries = " or ".join(dict.fromkeys(call.entry for call in calls))
     return CompileError(f"error: there is no single function {entries} ({cause}). Set entry= to the one to run.")
 
 
-def require_pointer_fit(log: str, calls: Sequence[Call]) -> None:
+def require_fit(log: str, calls: Sequence[Call]) -> None:
+    """By the warnings of a build that went well."""
+    if excess := _EXCESS.search(log):
+        call = calls[int(excess[1])]
+        slot = (call.slots or ())[int(excess[2]) - 1]
+        raise mismatch(call, f"its struct has no member left for {describe(slot)}")
     for pattern in _WANTED:
         for match in pattern.finditer(log):
             if parameter := _pointee(match["type"]):

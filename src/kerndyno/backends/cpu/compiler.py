@@ -28,20 +28,22 @@ class SystemCompiler(Compiler):
         self._drivers: dict[object, Driver] = {}
         self._lock = threading.Lock()
         self._headers = PrecompiledHeaders()
-        self._used: set[str] = set()
+        self._used: dict[tuple[str, tuple[str, ...]], str] = {}  # the name of each toolchain
         self._running: set[int] = set()
         self._cancelled = False
 
     @property
     def name(self) -> str:  # type: ignore[override]
-        return " and ".join(dict.fromkeys(self._toolchain(language).name for language in sorted(self._used) or ["c"]))
+        return (
+            " and ".join(dict.fromkeys(name for _, name in sorted(self._used.items()))) or self._toolchain("c", ()).name
+        )
 
     @cached_property
     def identity(self) -> str:
-        return self._toolchain("c").digest
+        return self._toolchain("c", ()).digest
 
     def caveats(self, unit: Unit) -> list[str]:
-        chain = self._toolchain(unit.language)
+        chain = self._toolchain(unit.language, unit.compiler)
         if "_OPENMP" in chain.macros or not re.search(r"[Pp]ragma\W+omp", unit.text):
             return []
         return [f"{chain.name} has no OpenMP, so {unit.name} ran on one core. For clang, install libomp-dev."]
@@ -52,10 +54,7 @@ class SystemCompiler(Compiler):
             tools.kill(group)
 
     def translate(self, variant: Variant) -> str:
-        self._used.add(variant.unit.language)
-        chain = self._toolchain(variant.unit.language)
-        glue = calls.glue(variant.calls, chain.language, chain.spellings) if variant.calls else ""
-        return f"/* {self._driver(variant.unit).digest} */\n{with_constants(variant, chain.spell)}{glue}"
+        return self._text(variant, {})
 
     def compile(self, variant: Variant, inputs: Inputs | None = None) -> Binary:
         inputs = inputs or Inputs()
@@ -69,24 +68,41 @@ class SystemCompiler(Compiler):
             if alone is None:
                 raise CompileError(own_log.strip())
             raise calls.explain_failure(log, named)
-        calls.require_pointer_fit(log, named)
+        calls.require_fit(log, named)
         return built
 
+    def _text(self, variant: Variant, types: calls.StructTypes) -> str:
+        driver = self._driver(variant.unit)
+        chain = driver.toolchain
+        glue = calls.glue(variant.calls, chain.language, chain.spellings, types) if variant.calls else ""
+        return f"/* {driver.digest} */\n{with_constants(variant, chain.spell)}{glue}"
+
+    def _struct_types(self, variant: Variant, driver: Driver) -> calls.StructTypes:
+        """In rounds, as clang names only the first type that a call gets wrong."""
+        types: calls.StructTypes = {}
+        while calls.lacks_types(text := self._text(variant, types)):
+            if not (named := calls.struct_types(driver.diagnose(text))):
+                break
+            types |= named
+        return types
+
     def _driver(self, unit: Unit) -> Driver:
-        key = unit.language, unit.folder, unit.include_dirs, unit.options
+        key = unit.language, unit.compiler, unit.folder, unit.include_dirs, unit.options
         with self._lock:
             if key not in self._drivers:
-                self._drivers[key] = Driver(self._toolchain(unit.language), unit, self._running)
+                self._drivers[key] = Driver(self._toolchain(unit.language, unit.compiler), unit, self._running)
+                self._used[unit.language, unit.compiler] = self._drivers[key].toolchain.name
             return self._drivers[key]
 
     def _build(self, variant: Variant, inputs: Inputs) -> tuple[Binary | None, str]:
         if self._cancelled:
             raise Error("The run has ended.")
         driver = self._driver(variant.unit)
+        text = self._text(variant, self._struct_types(variant, driver))
         flags = [] if driver.toolchain.is_clang else self._headers.flags(variant, driver, inputs)
         with tempfile.TemporaryDirectory(dir=cache_folder("tmp")) as folder:
             library = Path(folder) / "kernel.so"
-            built, log = driver.build(self.translate(variant), library, flags, inputs)
+            built, log = driver.build(text, library, flags, inputs)
             if not built:
                 return None, log
             code = library.read_bytes()
@@ -96,7 +112,8 @@ class SystemCompiler(Compiler):
 
     def _refuse_missing_arithmetic(self, variant: Variant, inputs: Inputs) -> None:
         """A source that compiles once its storage-only types are `float` failed only for want of them."""
-        known = self._toolchain(variant.unit.language).spellings
+        chain = self._driver(variant.unit).toolchain
+        known = chain.spellings
         lacking = {k: v for k, v in variant.constants.items() if isinstance(v, np.dtype) and v.name not in known}
         if not lacking:
             return
@@ -104,7 +121,7 @@ class SystemCompiler(Compiler):
         if self._build(dataclasses.replace(variant, constants=constants, calls=()), inputs)[0]:
             name, dtype = next(iter(lacking.items()))
             raise Unsupported(
-                f"{self.name} has no {dtype.name} arithmetic, so {name} is a struct with one member, `bits`. "
+                f"{chain.name} has no {dtype.name} arithmetic, so {name} is a struct with one member, `bits`. "
                 "Convert from those bits in the kernel, or set CC to a compiler that has the type."
             )
 

@@ -77,6 +77,11 @@ class Driver:
             inputs.incomplete = True  # a linker that fails lists nothing
         return built, done.stderr.encode(errors="surrogateescape").decode(errors="replace")
 
+    def diagnose(self, text: str) -> str:
+        """What the compiler has to say about a text, without building it."""
+        with tempfile.TemporaryDirectory(dir=cache_folder("tmp")) as scratch:
+            return self._run(self._command(*self._unit.options, "-fsyntax-only"), text, scratch).stderr
+
     def precompile(self, header: Path, inputs: Inputs) -> bool:
         kind, listed = "c++-header" if self._unit.language == "cpp" else "c-header", header.with_suffix(".d")
         command = [*self._flags, "-c", "-x", kind, str(header), "-x", "none", "-o", f"{header}.gch"]

@@ -92,10 +92,12 @@ class Toolchain:
         return name, f"typedef struct {{ __UINT{8 * dtype.itemsize}_TYPE__ bits; }} {name};"
 
 
-def toolchain(language: str) -> Toolchain:
-    """As it is now: a long-lived process may outlast a compiler, or choose another."""
+def toolchain(language: str, chosen: tuple[str, ...] = ()) -> Toolchain:
+    """As it is now: a long-lived process may outlast a compiler, or choose another. `chosen` is a kernel's own."""
     variable, *names = _CANDIDATES[language]
-    command = shlex.split(os.environ.get(variable, "")) or [name for name in names if shutil.which(name)][:1]
+    if chosen and not shutil.which(chosen[0]):
+        raise Error(f"`compiler` names {chosen[0]!r}, which was not found. Install it, or give its path.")
+    command = [*chosen] or shlex.split(os.environ.get(variable, "")) or [n for n in names if shutil.which(n)][:1]
     if not command or not shutil.which(command[0]):
         cause = f"{variable} names {command[0]!r}, which" if command else f"A compiler ({', '.join(names)})"
         raise Unavailable(
@@ -103,11 +105,12 @@ def toolchain(language: str) -> Toolchain:
             f"or set {variable} to its path."
         )
     command[0] = os.path.abspath(command[0]) if os.sep in command[0] else command[0]  # noqa: PTH100 (links are kept)
-    return _probe(tuple(command), tuple(digest_of(shutil.which(word) or word) for word in command), language)
+    programs = tuple(digest_of(shutil.which(word) or word) for word in command)
+    return _probe(tuple(command), programs, language, "`compiler`" if chosen else variable)
 
 
 @cache
-def _probe(words: tuple[str, ...], programs: tuple[str, ...], language: str) -> Toolchain:
+def _probe(words: tuple[str, ...], programs: tuple[str, ...], language: str, setting: str) -> Toolchain:
     native = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
     command = [*words, "-O3", native, "-x", "c++" if language == "cpp" else "c"]
     for flags, probe in ((["-fopenmp"], "#include <omp.h>\n"), ([], "")):
@@ -115,5 +118,4 @@ def _probe(words: tuple[str, ...], programs: tuple[str, ...], language: str) -> 
         if done.returncode == 0:
             macros = dict(re.findall(r"#define (\S+) ?(.*)", done.stdout))
             return Toolchain((*command, *flags), programs, language, macros)
-    variable = _CANDIDATES[language][0]
-    raise Unavailable(f"{shlex.join(command)} fails: {done.stderr.strip()}\nSet {variable} to gcc or clang.")
+    raise Unavailable(f"{shlex.join(command)} fails: {done.stderr.strip()}\nSet {setting} to gcc or clang.")

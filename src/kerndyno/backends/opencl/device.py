@@ -16,7 +16,7 @@ from kerndyno.backends.opencl.platforms import context, devices, errors
 from kerndyno.backends.protocol import Binary, DeviceInfo, Dispatch, Region
 from kerndyno.backends.queued.device import QueuedDevice
 from kerndyno.backends.queued.support import is_own
-from kerndyno.backends.signatures import mismatch, parameter_of, require_fit
+from kerndyno.backends.signatures import mismatch, parameter_of, require_argument_fit
 from kerndyno.spec.dtypes import Array
 from kerndyno.spec.errors import InvalidLaunch
 from kerndyno.spec.launch import Launch
@@ -83,7 +83,7 @@ class OpenClDevice(QueuedDevice):
         def get(name: str) -> Any:
             return kernel.get_work_group_info(getattr(cl.kernel_work_group_info, name), self._device)
 
-        shared_bytes = get("LOCAL_MEM_SIZE") + launch.shared_bytes
+        shared_bytes = get("LOCAL_MEM_SIZE") + launch.shared_bytes + sum(_local_bytes(dispatch).values())
         most, required = get("WORK_GROUP_SIZE"), get("COMPILE_WORK_GROUP_SIZE")
         require_within_limits(launch, shared_bytes, self.info)
         if most != _NVIDIA_ANSWER or "NVIDIA" not in self._device.platform.name:
@@ -96,8 +96,12 @@ class OpenClDevice(QueuedDevice):
     @errors()
     def prepare(self, dispatch: Dispatch) -> OpenClLaunch:
         kernel = cl.Kernel(dispatch.module.program, dispatch.call.entry)
-        own = is_own(dispatch.launch)
-        args = [value for arg in dispatch.args for value in _as_arguments(arg, own)]
+        own, local = is_own(dispatch.launch), _local_bytes(dispatch)
+        args = [
+            value
+            for at, arg in enumerate(dispatch.args)
+            for value in ([cl.LocalMemory(local[at])] if at in local else _as_arguments(arg, own))
+        ]
         args += [cl.LocalMemory(dispatch.launch.shared_bytes)] if dispatch.launch.shared_bytes else []
         for index, arg in enumerate(args):
             try:
@@ -148,13 +152,29 @@ class OpenClDevice(QueuedDevice):
 
 def _require_fit(dispatch: Dispatch) -> None:
     call, noted = dispatch.call, dispatch.module.calls[dispatch.index]["parameters"]
-    takes_local = bool(noted) and noted[-1][0] == "local"
-    if takes_local != bool(dispatch.launch.shared_bytes) or any(space == "local" for space, _ in noted[:-1]):
-        raise mismatch(call, "a launch's shared_bytes and a last parameter that is a local pointer go together")
-    # The size of a struct or a vector is not told, so that is left to the driver.
-    sizes = [slot.dtype.itemsize for slot in call.slots or ()] + [0] * len(noted)
-    given = zip(noted[: len(noted) - takes_local], sizes, strict=False)
-    require_fit(call, [parameter_of(bool(space), kind, size) for (space, kind), size in given])
+    slots, spaces = call.slots or (), [space for space, _ in noted]
+    if dispatch.launch.shared_bytes:
+        if spaces[-1:] != ["local"]:
+            raise mismatch(call, "a launch's shared_bytes and a last parameter that is a local pointer go together")
+        spaces.pop()
+    for position, space in enumerate(spaces):
+        is_local = position < len(slots) and slots[position].role == "local"
+        if space == "local" and not is_local:
+            raise mismatch(call, f"its parameter {position + 1} is a local pointer, which takes a kd.Local(bytes)")
+        if space != "local" and is_local:
+            raise mismatch(call, f"its parameter {position + 1} is no local pointer, and was given a kd.Local")
+    if len(slots) != len(spaces):
+        raise mismatch(call, f"it takes {len(spaces)} arguments and was given {len(slots)}")
+    for position, (slot, (space, kind)) in enumerate(zip(slots, noted, strict=False)):
+        if space != "local":
+            # The size of a struct or a vector is not told, so that is left to the driver.
+            require_argument_fit(call, position, parameter_of(bool(space), kind, slot.dtype.itemsize))
+
+
+def _local_bytes(dispatch: Dispatch) -> dict[int, int]:
+    """By position. Drivers refuse a size of 0, which suits a config that leaves the memory unused."""
+    given = enumerate(zip(dispatch.call.slots or (), dispatch.args, strict=True))
+    return {at: max(1, int(arg)) for at, (slot, arg) in given if slot.role == "local" and isinstance(arg, np.integer)}
 
 
 def _as_arguments(arg: Region | np.generic, with_offset: bool) -> list[Any]:

@@ -23,7 +23,7 @@ from kerndyno.backends.protocol import DeviceInfo, Unit, Variant
 from kerndyno.execute import selection
 from kerndyno.execute.case_data import CaseData
 from kerndyno.execute.cluster import uploads
-from kerndyno.execute.cluster.cases import FACTS, CaseRecipe
+from kerndyno.execute.cluster.cases import CaseRecipe, facts_of
 from kerndyno.execute.evaluator import Evaluator, Screened, Screening
 from kerndyno.execute.functions.planner import library_versions
 from kerndyno.execute.messages import Ceiling, Outcome, RunOptions, TrialSpec
@@ -117,8 +117,7 @@ class Agent:
         return self._evaluator.are_current(spec, here)
 
     def make_case(self, recipe: CaseRecipe) -> dict[str, Any]:
-        data = self._case(recipe)
-        return {name: getattr(data, name) for name in FACTS}
+        return facts_of(self._case(recipe))
 
     def screen(
         self, recipe: CaseRecipe, specs: Sequence[TrialSpec], screening: Screening

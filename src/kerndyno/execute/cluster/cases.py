@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import cloudpickle
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
@@ -16,12 +17,20 @@ from kerndyno.execute.messages import scalar_bytes
 from kerndyno.measuring.buffers import BufferPlan
 from kerndyno.spec.dtypes import Array
 from kerndyno.spec.errors import Error
+from kerndyno.spec.passing import Local
 from kerndyno.spec.problem import Problem
 from kerndyno.spec.values import Case
 from kerndyno.storage.keys import digest
 
 # What a worker tells the client of a case.
-FACTS = ("label", "slots", "layout", "footprint_bytes", "bytes", "flops", "items", "digest", "inputs_digest")
+_FACTS = ("label", "slots", "layout", "footprint_bytes", "bytes", "flops", "items", "digest", "inputs_digest")
+
+
+def facts_of(data: CaseData) -> dict[str, Any]:
+    """`order` has every argument. The size of local memory may be a callback, which plain pickle cannot send."""
+    local = {name: value for name, value in data.scope.items() if isinstance(value, Local)}
+    order = {name: local.get(name) for name in data.scope if name in local or name in data.slots}
+    return {name: getattr(data, name) for name in _FACTS} | {"order": cloudpickle.dumps(order)}
 
 
 @dataclass(frozen=True)
@@ -52,7 +61,7 @@ class RemoteCase(CaseFacts):
     """The client makes the inputs as well only if a kernel's callback, such as `launch`, reads their values."""
 
     def __init__(self, problem: Problem, recipe: CaseRecipe, device: DeviceInfo, facts: Mapping[str, Any]) -> None:
-        vars(self).update(facts)
+        vars(self).update({name: facts[name] for name in _FACTS})
         self.problem, self.case, self.seed = problem, recipe.case, recipe.seed
         self._recipe = replace(recipe, slots=_outline(self.slots))
         made = self._made = list[CaseData]()
@@ -64,7 +73,7 @@ class RemoteCase(CaseFacts):
                 made.append(CaseData(bare, recipe.case, device, recipe.seed))
             return np.asarray(made[0].scope[name])
 
-        arguments = {
+        arguments = cloudpickle.loads(facts["order"]) | {
             name: _LazyArray(slot, functools.partial(values, name)) if isinstance(slot, BufferPlan) else slot
             for name, slot in self.slots.items()
         }

@@ -1,0 +1,97 @@
+"""Return values and structs, as gcc and clang see them in C and in C++."""
+
+import shutil
+
+import numpy as np
+import pytest
+from kit import QUICK, statuses, tune, twice_args, twice_problem
+
+import kerndyno as kd
+
+PAIR = np.dtype([("count", np.int32), ("factor", np.float64)], align=True)
+VIEWS = """
+typedef struct { const float* values; long count; } View;
+struct Job { View from; float* to; float factors[2]; };
+"""
+TWICE = "for (int i = 0; i < n; i++) y[i] = 2 * x[i];"
+
+
+@pytest.fixture(params=["gcc c", "gcc cpp", "clang c", "clang cpp"])
+def kernel(request):
+    compiler, language = request.param.split()
+    if not shutil.which(compiler):
+        pytest.skip(f"{compiler} is not installed")
+    return lambda source, **more: kd.Kernel(source=source, language=language, entry="k", compiler=compiler, **more)
+
+
+def returning(kernel, dtype, expected):
+    return twice_problem(
+        [kernel],
+        args=lambda n, rng: {**twice_args(n, rng), "status": kd.Return(dtype)},
+        reference=lambda x: {"y": 2 * x, "status": expected},
+    )
+
+
+def bench(problem):
+    return kd.bench(problem, "cpu", timing=kd.Timing(runs=1, warmup=0)).trials[0]
+
+
+def test_a_wrong_return_value_makes_a_config_wrong(kernel):
+    source = f"enum S {{ BAD = -1, GOOD }}; enum S k(float* x, float* y, int n) {{ {TWICE} return (enum S)CODE; }}"
+    results = tune(returning(kernel(source, params={"CODE": [0, -1]}), np.int32, 0))
+    assert statuses(results, "CODE") == {0: "ok", -1: "wrong"}
+    assert results.trials[-1].message == "The return value status is -1, expected 0."
+
+
+@pytest.mark.parametrize(("result", "value"), [("void", ""), ("double", "0.5 * n")])
+def test_a_return_value_of_another_type_is_refused(kernel, result, value):
+    problem = returning(kernel(f"{result} k(float* x, float* y, int n) {{ return {value}; }}"), np.int32, 0)
+    with pytest.raises(kd.Error, match=r"its return value does not fit 'status' \(int32 return value\)"):
+        bench(problem)
+
+
+def test_records_go_in_and_out_by_value(kernel):
+    source = f"""typedef struct {{ int count; double factor; }} Pair;
+        Pair k(Pair one, float* x, float* y, Pair two) {{ int n = one.count; {TWICE} return two; }}"""
+    one, two = np.array([(1000, 0), (3, 4.5)], PAIR)
+    assert bench(returning(kernel(source, args=[one, "x", "y", two]), PAIR, two)).status == "ok"
+    with pytest.raises(kd.Error, match=r"its parameter 4 cannot take .*size"):
+        bench(twice_problem([kernel(source, args=[one, "x", "y", np.zeros(1, "i4,f8")[0]])]))
+
+
+@pytest.mark.parametrize(("taken", "job"), [("struct Job job", "job"), ("const struct Job* job", "(*job)")])
+def test_a_struct_holds_pointers_to_the_buffers(kernel, taken, job):
+    source = f"""{VIEWS} void k(View none, {taken}) {{
+        for (long i = none.count; i < {job}.from.count; i++) {job}.to[i] = {job}.factors[1] * {job}.from.values[i];
+    }}"""
+    whole = kd.Struct(kd.Struct("x", "n"), "y", kd.Struct(np.float32(1), np.float32(2)))
+    assert bench(twice_problem([kernel(source, args=[kd.Struct("x", np.int32(0)), whole])])).status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("declared", "members", "complaint"),
+    [
+        ("double* x; int n;", ["x", "n"], "a member of its parameter 2 is a pointer to float64, and was given 'x'"),
+        ("float* x; short n;", ["x", "n"], "a member of its parameter 2 cannot take 'n'"),
+        ("float* x; int n;", ["x"], "not those of its struct: missing"),
+        ("float* x;", ["x", "n"], "no member left for 'n'|not those of its struct"),
+    ],
+)
+def test_members_that_do_not_fit_are_refused(kernel, declared, members, complaint):
+    source = f"typedef struct {{ {declared} }} S; void k(float* y, S s) {{}}"
+    with pytest.raises(kd.Error, match=complaint):
+        bench(twice_problem([kernel(source, args=["y", kd.Struct(*members)])]))
+
+
+def test_the_return_value_is_the_last_steps_unless_one_names_it():
+    source = f"int k(float* x, float* y, int n) {{ {TWICE} return 1; }} int two(void) {{ return 2; }}"
+    for named, expected in (([], 2), (["status"], 1)):
+        steps = [kd.Step("k", args=["x", *named, "y", "n"]), kd.Step("two", args=[])]
+        problem = returning(kd.Kernel(source=source, language="c", entry="k", launch=steps), np.int32, expected)
+        assert kd.bench(problem, timing=QUICK).trials[0].status == "ok"
+
+
+def test_a_launch_gives_what_the_function_returned():
+    cpu = kd.device("cpu")
+    program = cpu.compile("float k(float* x, int n) { return x[n]; }", "k")
+    assert cpu.launch(program, [cpu.buffer(np.float32([1, 2.5])), np.int32(1), kd.Return("float32")]).returned == 2.5
