@@ -85,13 +85,14 @@ def explaining(place: str) -> Iterator[None]:
 
 OWN, TABLE = "a kerndyno results file", "a kerndyno dispatch table"
 CACHE, T4, T1 = "a Kernel Tuner cache", "a T4 results file", "a T1 file, which describes a search and holds no times"
+BENCHMARKS = "Google Benchmark's JSON"
 _MEMBERS = {
     OWN: {"format", "trials"},
     TABLE: {"format", "tables"},
     CACHE: {"cache", "tune_params"},
     T4: {"results", "schema_version"},
     T1: {"configurationspace"},
-    "Google Benchmark's JSON, which kerndyno writes but does not read": {"context", "benchmarks"},
+    BENCHMARKS: {"context", "benchmarks"},
 }
 
 

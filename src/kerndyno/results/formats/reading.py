@@ -9,7 +9,7 @@ from typing import Any
 from kerndyno.results import document as own
 from kerndyno.results import files
 from kerndyno.results.files import explaining
-from kerndyno.results.formats import csv_space, kernel_tuner, t4
+from kerndyno.results.formats import csv_space, google_benchmark, kernel_tuner, t4
 from kerndyno.results.formats.csv_space import Sheet
 from kerndyno.results.formats.records import labels_of
 from kerndyno.results.ranking import is_correct
@@ -22,13 +22,16 @@ _READERS: dict[str, Callable[[Any, Path], Results]] = {
     files.OWN: lambda *args: Results(*own.read(*args)),
     files.CACHE: kernel_tuner.read,
     files.T4: t4.read,
+    files.BENCHMARKS: google_benchmark.read,
 }
-_WANTED = "Give a kerndyno results file, a Kernel Tuner cache, a T4 results file or a CSV space."
+_WANTED = (
+    "Give a kerndyno results file, a Kernel Tuner cache, a T4 results file, Google Benchmark's JSON or a CSV space."
+)
 _LISTED = 6
 
 
 def read_results(path: str | os.PathLike[str]) -> Results:
-    """A kerndyno results file, a Kernel Tuner cache, T4 or a CSV space, gzipped or not."""
+    """A kerndyno results file, a Kernel Tuner cache, T4, Google Benchmark's JSON or a CSV space, gzipped or not."""
     contents = _read_contents(Path(path))
     return contents if isinstance(contents, Results) else contents.to_results()
 
