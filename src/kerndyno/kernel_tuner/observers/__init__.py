@@ -1,0 +1,1 @@
+"""Kernel Tuner's observers. None is supported."""
