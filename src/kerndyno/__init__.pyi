@@ -1,3 +1,6 @@
+from .autotuning.api import autotune as autotune
+from .autotuning.api import pin as pin
+from .autotuning.program import run as run
 from .comparing.api import compare as compare
 from .comparing.model import Comparison as Comparison
 from .conformance import selftest as selftest

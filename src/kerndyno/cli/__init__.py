@@ -6,7 +6,7 @@ import sys
 import typer
 
 import kerndyno as kd
-from kerndyno.cli import output, streams
+from kerndyno.cli import output, program, streams
 from kerndyno.cli.compare import compare
 from kerndyno.cli.devices import devices, selftest
 from kerndyno.cli.replay import replay
@@ -17,6 +17,7 @@ from kerndyno.cli.table import table
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (devices, bench, tune, table, compare, report, replay, selftest):
     app.command()(command)
+app.command(context_settings=program.CONTEXT)(program.run)
 
 
 def _print_version(asked: bool) -> None:

@@ -28,9 +28,20 @@ def digest(*parts: Any) -> str:
     return xxhash.xxh3_128_hexdigest(repr(parts).encode())
 
 
+def method_key() -> str:
+    """For what is stored before any device is opened."""
+    return digest(_METHOD, _steering("cuda", is_host=False))
+
+
 def machine_key(device: DeviceInfo) -> str:
     """All that a time depends on besides the kernel and the case."""
-    patterns = _EVERYWHERE, _BY_BACKEND.get(device.backend), _ON_THE_HOST if device.is_host else None
-    steers = re.compile("|".join(filter(None, patterns))).match
-    variables = sorted(item for item in os.environ.items() if steers(item[0]))
-    return digest(_METHOD, device.id, device.model, device.driver, device.limits, variables)
+    return digest(
+        _METHOD, device.id, device.model, device.driver, device.limits, _steering(device.backend, device.is_host)
+    )
+
+
+def _steering(backend: str, is_host: bool) -> list[tuple[str, str]]:
+    steers = re.compile(
+        "|".join(filter(None, (_EVERYWHERE, _BY_BACKEND.get(backend), _ON_THE_HOST if is_host else None)))
+    ).match
+    return sorted(item for item in os.environ.items() if steers(item[0]))

@@ -147,7 +147,7 @@ class BoundFunction:
         if complaint := unfinished(returned):
             return complaint
         returned = by_output(returned, outputs)
-        with _theirs():
+        with theirs():
             for name, value in returned.items():
                 if name not in outputs:
                     return f"It returned {name!r}, which is no output. The outputs are: {', '.join(outputs)}."
@@ -167,7 +167,7 @@ class BoundFunction:
             self._backend.finish()
             self.collect()
 
-        with _theirs():
+        with theirs():
             complaint = precomputed(self._added, self._with_role("in"), self._with_role("out", "inout"), call_again)
             self._backend.finish()
         return complaint
@@ -177,7 +177,7 @@ class BoundFunction:
 
 
 @contextmanager
-def _theirs() -> Iterator[None]:
+def theirs() -> Iterator[None]:
     """A framework may report a kernel's fault only at its next call."""
     try:
         yield

@@ -12,11 +12,14 @@ _REPEATS, _REPEAT_S, _BENCH_REPEAT_S = 350, 2.0, 0.2
 
 
 def check(study: Study, finals: Mapping[Candidate, Measurement], fresh: Fresh) -> bool:
+    return all(holds_up(study, winner) for winner in study.winners(finals))
+
+
+def holds_up(study: Study, winner: Candidate) -> bool:
+    """It is settled as a failure if not."""
+    if winner.time_s > study.settings.timeout_s / 4:
+        return True  # two runs more would not fit the time limit
     repeat_s = min(_BENCH_REPEAT_S if study.all_finalists else _REPEAT_S, study.settings.timeout_s / 20)
-    for winner in study.winners(finals):
-        if finals[winner].time_s > study.settings.timeout_s / 4:
-            continue  # two runs more would not fit the time limit
-        if (outcome := study.run(winner.spec, study.options(repeats=_REPEATS, repeat_s=repeat_s))).status != "ok":
-            study.settle(winner, outcome)
-            return False
-    return True
+    if (outcome := study.run(winner.spec, study.options(repeats=_REPEATS, repeat_s=repeat_s))).status != "ok":
+        study.settle(winner, outcome)
+    return outcome.status == "ok"

@@ -1,0 +1,70 @@
+"""A Triton kernel's name, and a digest of its source that no comment, layout or line number changes."""
+
+import ast
+import inspect
+import textwrap
+import types
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from kerndyno.storage.keys import digest
+
+_PLAIN = (int, float, str, tuple)
+
+
+def layers_of(kernel: Any) -> list[Any]:
+    """From the outermost decorator to the `triton.jit` one."""
+    return [] if inspect.isfunction(kernel) else [kernel, *layers_of(kernel.fn)]
+
+
+def name_of(function: types.FunctionType) -> str:
+    """A script's kernels go by its file, as they would if it were imported."""
+    module = function.__module__
+    if module in ("__main__", "__mp_main__"):
+        spec, file = function.__globals__.get("__spec__"), function.__globals__.get("__file__")
+        module = spec.name if spec else Path(file).stem if file else module
+    return f"{module}.{function.__qualname__.replace('<locals>.', '')}"
+
+
+def source_digest(jitted: Any) -> str:
+    """With the kernels that it calls and the constants that it names. Triton's own digest holds line numbers."""
+    return digest(*_texts(jitted, set()))[:16]
+
+
+def code_digest(callback: Any) -> str:
+    """Of a hook, a heuristic or a reference, without what it refers to."""
+    if not isinstance(code := getattr(callback, "__code__", callback), types.CodeType):
+        return type(callback).__name__
+    constants = [
+        code_digest(one) if isinstance(one, types.CodeType) else isinstance(one, _PLAIN) and one
+        for one in code.co_consts
+    ]
+    return digest(code.co_code, code.co_names, constants)
+
+
+def is_from_triton(value: object) -> bool:
+    return type(value).__module__.partition(".")[0] == "triton"
+
+
+def _texts(jitted: Any, seen: set[int]) -> Iterator[str]:
+    seen.add(id(jitted))
+    function = jitted.fn
+    (tree,) = ast.parse(getattr(jitted, "src", None) or textwrap.dedent(inspect.getsource(function))).body
+    assert isinstance(tree, ast.FunctionDef)
+    tree.decorator_list = []
+    yield ast.unparse(tree)
+    scope = function.__globals__ | inspect.getclosurevars(function).nonlocals
+    for node in ast.walk(tree):
+        if not is_from_triton(value := _named_by(node, scope)):
+            continue
+        if not hasattr(value, "fn"):
+            yield from [str(value)] if type(value).__name__ in ("constexpr", "dtype") else ()
+        elif id(inner := layers_of(value)[-1]) not in seen and not inner.fn.__module__.startswith("triton."):
+            yield from _texts(inner, seen)
+
+
+def _named_by(node: ast.AST, scope: dict[str, Any]) -> Any:
+    if isinstance(node, ast.Attribute) and isinstance(owner := _named_by(node.value, scope), types.ModuleType):
+        return vars(owner).get(node.attr)
+    return scope.get(node.id) if isinstance(node, ast.Name) else None

@@ -1,0 +1,198 @@
+"""Tunes one call: finds the answer that most configs give, and then the fastest config that gives it."""
+
+import random
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from kerndyno import backends
+from kerndyno.autotuning.call import Call
+from kerndyno.autotuning.configs import Configs
+from kerndyno.autotuning.evaluator import CallEvaluator
+from kerndyno.autotuning.reference import answers_of
+from kerndyno.autotuning.snapshot import Snapshot
+from kerndyno.autotuning.verdict import ALARMING, Verdict
+from kerndyno.backends.protocol import Unit, Variant
+from kerndyno.execute.case_data import CaseFacts
+from kerndyno.execute.messages import FunctionJob, Job, Outcome, TrialSpec
+from kerndyno.execute.pool import EvaluatorPool
+from kerndyno.measuring.timing import Measurement
+from kerndyno.searching.strategies import make_strategy
+from kerndyno.spec.callbacks import Callback
+from kerndyno.spec.errors import Error, Uncheckable
+from kerndyno.spec.kernel import Tunable
+from kerndyno.spec.problem import Problem
+from kerndyno.spec.trial import CORRECT
+from kerndyno.spec.values import Config, format_config
+from kerndyno.storage.keys import digest
+from kerndyno.storage.store import Store
+from kerndyno.study.candidates import Candidate, Entry
+from kerndyno.study.checks.repeats import holds_up
+from kerndyno.study.finals import hold_finals
+from kerndyno.study.recheck import Outdated
+from kerndyno.study.settings import Settings
+from kerndyno.study.study import Study
+
+# In a list that is too long to try in full, so many configs vote.
+_VOTERS = 32
+# A majority that exists is missed by this many random configs once in thirty times at the very worst.
+_MOST_PROPOSERS, _MOST_FAULTS = 6, 8
+# Times that are closer than these are a tie, even if the finals could tell them apart: another run might not.
+_TIE, _TIE_S = 0.0075, 50e-9
+_BATCH_WIDTH = 8
+
+
+class Unsettled(Error):
+    """Tuning could not be done now, for a cause that may pass."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """`key` is a digest of all that decides the verdict. `starts` are the winners of nearby keys."""
+
+    name: str
+    key: str
+    device: str
+    call: Call
+    configs: Configs
+    starts: Sequence[Config]
+    reference: Callback | None
+    budget: int
+    timeout_s: float
+
+
+def tune(task: Task, store: Store) -> Verdict:
+    """Raises Unsettled, unless the fault is the reference's."""
+    with closing(Snapshot(task.call)) as snapshot:
+        answers = answers_of(task.reference, task.call, snapshot) if task.reference else []
+        try:
+            task.call.require_copyable()
+            snapshot.require_room(device := backends.find(task.device))
+            evaluator = CallEvaluator(task.call, task.configs, device, answers, snapshot, task.timeout_s)
+            with evaluator:
+                tuning = _Tuning(task, evaluator, EvaluatorPool(device, [evaluator]), store, snapshot)
+                evaluator.compile_ahead(tuning.voters)
+                snapshot.take()
+                try:
+                    return tuning.verdict(afresh=False)
+                except Outdated:
+                    return tuning.verdict(afresh=True)
+        except Uncheckable:
+            raise
+        except (Error, OSError) as error:
+            raise Unsettled(str(error)) from error
+
+
+class _Tuning:
+    def __init__(
+        self, task: Task, evaluator: CallEvaluator, pool: EvaluatorPool, store: Store, snapshot: Snapshot
+    ) -> None:
+        self._task, self._evaluator, self._pool, self._store = task, evaluator, pool, store
+        self._layout = digest(snapshot.layout.buffers, [*snapshot.views.values()])
+        listed = task.configs.some(task.budget + 1)
+        self._is_searched = len(listed) > task.budget
+        self.voters = task.configs.some(min(_VOTERS, task.budget)) if self._is_searched else listed
+
+    def verdict(self, afresh: bool) -> Verdict:
+        """Configs propose their results in turn, until the results of one are those of most that run."""
+        first, *others = self.voters
+        undecided = [first, *random.Random(0).sample(others, len(others))]
+        failures: list[tuple[Config, Outcome]] = []
+        proposers, dissent = 0, ""
+        while undecided and proposers < _MOST_PROPOSERS:
+            if (outcome := self._evaluator.expect(proposer := undecided.pop(0))).status != "ok":
+                failures.append((proposer, outcome))
+                if not proposers and sum(one.status in ALARMING for _, one in failures) == _MOST_FAULTS:
+                    break
+                continue
+            if not outcome.observed["outputs"] and proposer is first and undecided:
+                continue  # every config would agree with it, if the outputs hold the answer already
+            proposers += 1
+            entries = list((study := self._study(proposer, afresh)).enter(self._specs(self.voters)))
+            agreeing = [one for one in entries if one.candidate.outcome.status in CORRECT]
+            wrong = [one for one in entries if one.candidate.outcome.status == "wrong"]
+            if agreeing and (self._task.reference or len(agreeing) > len(wrong)):
+                return self._best_of(self._searched(proposer, entries, afresh) if self._is_searched else study)
+            dissent = dissent or _dissent(proposer, wrong)
+            undecided = [settings for settings in undecided if any(one.config == settings for one in wrong)]
+            if not self._task.reference and 2 * len(undecided) <= len(agreeing) + len(wrong):
+                break
+        refused = [(settings, str(one.status), one.message) for settings, one in failures]
+        if not proposers:
+            return Verdict(None, refused=refused, note="No config ran on copies of its arguments.")
+        cause = "No config agrees with the reference." if self._task.reference else "Its configs have no majority."
+        return Verdict(None, refused=refused, note=f"{cause} {dissent}".strip())
+
+    def _study(self, proposer: Config, afresh: bool) -> Study:
+        task, data = self._task, CaseFacts()
+        data.problem = Problem(task.name, args={}, kernels=[Tunable(task.name, None, None, None, None, False, "")])
+        data.case, data.scope, data.label = {}, {}, task.name
+        data.digest = digest(task.key, self._layout, proposer)
+        return Study(self._pool, self._store, Settings(timeout_s=task.timeout_s), data, afresh=afresh)
+
+    def _specs(self, all_settings: Sequence[Config]) -> list[TrialSpec]:
+        task = self._task
+        variant = Variant(Unit(task.name, "", "python", Path(), (), (), {}, task.key), {}, ())
+        job = Job((), (), {}, FunctionJob("triton", {}, {}))
+        return [TrialSpec(task.name, None, variant, job, None, settings) for settings in all_settings]
+
+    def _searched(self, proposer: Config, voted: Sequence[Entry], afresh: bool) -> Study:
+        """It begins with the voters, which the store has by now."""
+        configs, study = self._task.configs, self._study(proposer, afresh)
+        starts = [configs.point_of(settings) for settings in (*(one.config for one in voted), *self._task.starts)]
+        strategy = make_strategy("default", configs.space, self._task.budget, 0, starts)
+        while batch := strategy.ask(_BATCH_WIDTH):
+            for entry in study.enter(self._specs([configs.settings_at(point) for point in batch])):
+                strategy.tell(configs.point_of(entry.config), entry.candidate.cost_s)
+        return study
+
+    def _best_of(self, study: Study) -> Verdict:
+        while True:
+            hold_finals(study, None)
+            if not (winner := self._earliest_of_the_tied(study)) or holds_up(study, winner.candidate):
+                break
+        # The interpreter's times mean nothing anyway.
+        reasons = [final.measurement.stop_reason for final in study.finals.values() if not study.device.is_host]
+        is_lasting = "inconclusive" not in reasons
+        note = "" if is_lasting else "The GPU was too busy for the times to be told apart, so the choice is not kept."
+        entries = sorted(study.candidates.entries(), key=lambda entry: self._task.configs.place(entry.config))
+        timed = [(one.config, found) for one in entries if (found := _measurement(study, one.candidate))]
+        timings = [
+            (settings, (1e3 * np.quantile(found.samples_s, [0.5, 0.2, 0.8])).tolist()) for settings, found in timed
+        ]
+        outcomes = [(one.config, one.candidate.outcome) for one in entries]
+        refused = [(settings, str(one.status), one.message) for settings, one in outcomes if one.status not in CORRECT]
+        gain = winner and timed[0][1].time_s / study.finals[winner.candidate.identity].measurement.time_s
+        return Verdict(
+            winner and winner.config,
+            timings,
+            refused,
+            gain,
+            note if winner else "No config was right in every run.",
+            is_lasting,
+        )
+
+    def _earliest_of_the_tied(self, study: Study) -> Entry | None:
+        if not study.finals:
+            return None
+        best = min(study.finals.values(), key=lambda final: final.measurement.time_s)
+        noise = 0.0 if best.measurement.stop_reason == "inconclusive" else best.noise or 0.0
+        limit_s = best.measurement.time_s * (1 + max(_TIE, noise)) + _TIE_S
+        tied = [study.candidates[name] for name, final in study.finals.items() if final.measurement.time_s <= limit_s]
+        entries = [entry for candidate in tied for entry in study.candidates.entries_of(candidate)]
+        return min(entries, key=lambda entry: self._task.configs.place(entry.config))
+
+
+def _measurement(study: Study, candidate: Candidate) -> Measurement | None:
+    final = study.finals.get(candidate.identity)
+    return final.measurement if final else candidate.outcome.measurement
+
+
+def _dissent(proposer: Config, wrong: Sequence[Entry]) -> str:
+    if not wrong:
+        return ""
+    beside = "" if wrong[0].config == proposer else f", beside {format_config(proposer)}"
+    return f"With {format_config(wrong[0].config)}{beside}: {wrong[0].candidate.outcome.message}"
