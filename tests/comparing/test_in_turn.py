@@ -70,6 +70,27 @@ def statuses(comparison):
     return {row.case["n"]: tuple(side and side.status for side in (row.old, row.new)) for row in comparison.rows}
 
 
+def built_project(root, command):
+    (root / "k.h").write_text("void k(float* x, float* y, int n);\n")
+    (root / "k.c").write_text("void k(float* x, float* y, int n) { while (n--) y[n] = 2 * x[n]; }\n")
+    kernel = f"kd.Kernel('k.h', build={command!r}, libraries=['k.o'])"
+    (root / "problem.py").write_text(f"import kerndyno as kd, kit\nproblem = kit.twice_problem([{kernel}])\n")
+    commit(root)
+    (root / "k.c").write_text((root / "k.c").read_text().replace("2 *", "3 *"))
+    return root / "problem.py"
+
+
+def test_each_side_builds_its_own_checkout(tmp_path):
+    comparison = kd.compare(built_project(tmp_path, "cc -fPIC -c k.c"), against="HEAD", timing=BRIEF)
+    assert (statuses(comparison), comparison.warnings) == ({1000: ("ok", "wrong")}, [])
+
+
+def test_a_build_that_names_the_working_tree_is_refused(tmp_path):
+    problem = built_project(tmp_path, ["cc", "-fPIC", "-c", str(tmp_path / "k.c")])
+    with pytest.raises(kd.Error, match=r"old side, `build` of k\.h names .*k\.c, so it would build the other"):
+        kd.compare(problem, against="HEAD", timing=BRIEF)
+
+
 def arithmetic(steps):
     body = f"""for (int first = 0; first < n; first += 64) {{
       float v[64] = {{0}};

@@ -15,7 +15,7 @@ import xxhash
 from kerndyno.backends.includes import is_current
 from kerndyno.backends.manifests import Checker
 from kerndyno.backends.protocol import Binary, Compiler, Inputs, Variant
-from kerndyno.spec.errors import Error
+from kerndyno.spec.errors import Error, Unsupported
 
 LIMIT_BYTES = 2**30
 _ABANDONED_S = 30 * 86400
@@ -31,6 +31,11 @@ def cache_folder(name: str = "") -> Path:
     return folder
 
 
+def build_folder(project: Path, *details: object) -> Path:
+    """For a project's own build. Whoever makes it puts a link named `project` in it, by which `trim` goes."""
+    return cache_folder("builds") / xxhash.xxh3_64_hexdigest(repr((project, details)).encode())
+
+
 def variant_key(compiler: Compiler, variant: Variant) -> str:
     """All that is known before compiling. The same text in another folder may find other files."""
     unit = variant.unit
@@ -39,6 +44,9 @@ def variant_key(compiler: Compiler, variant: Variant) -> str:
 
 
 def compile_cached(compiler: Compiler, variant: Variant) -> Binary:
+    if any(call.constants for call in variant.calls):
+        raise Unsupported(f"The steps of {variant.unit.name} have constants of their own, so only a trial can run it.")
+    compiler.prepare(variant)
     checker, binary = Checker(), read(variant_key(compiler, variant))
     if binary and checker.are_current(binary.dependencies):
         return binary
@@ -55,11 +63,15 @@ def compile_anew(compiler: Compiler, variant: Variant, inputs: Inputs, checker: 
 
 
 def trim(limit_bytes: int = LIMIT_BYTES) -> None:
-    """Remove the binaries that were used longest ago, down to the limit, and what killed runs left behind."""
+    """Remove the binaries that were used longest ago, down to the limit, and builds and files that were abandoned."""
     with contextlib.suppress(OSError):  # another process is trimming
         for left in cache_folder("tmp").iterdir():
             if time.time() - left.stat().st_mtime > _ABANDONED_S:
                 shutil.rmtree(left) if left.is_dir() else left.unlink()
+        for build in cache_folder("builds").iterdir():
+            is_gone = (build / "project").is_symlink() and not (build / "project").exists()
+            if is_gone or time.time() - build.stat().st_mtime > _ABANDONED_S:
+                shutil.rmtree(build)
         entries = [(entry.stat(), entry.path) for entry in os.scandir(cache_folder("binaries"))]
         for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
             limit_bytes -= status.st_size

@@ -3,11 +3,12 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import xxhash
 
-from kerndyno.backends.protocol import Inputs, Unit
+from kerndyno.backends.protocol import Build, Inputs, Unit
 from kerndyno.spec.errors import Error
 from kerndyno.spec.source import read_source
 
@@ -35,6 +36,7 @@ def make_unit(
     options: Sequence[str] = (),
     strings: Iterable[str] = (),
     compiler: tuple[str, ...] = (),
+    build: Build | None = None,
 ) -> Unit:
     """`strings` are the values of constants, any of which `#include SOME_MACRO` could name."""
     for directory in include_dirs:
@@ -45,11 +47,22 @@ def make_unit(
     named = [_NAMED_FILE.sub("", item).strip('"<>') for item in (*other_options, *strings)]
     existing = [folder / path for path in further_folders(other_options) if (folder / path).is_dir()]
     routes = _scan(text, named, (*dirs, *existing))
+    # Whether the build has yet made its own headers must not change the digest.
+    routes = {route: found for route, found in routes.items() if not (build and route.is_relative_to(build.output))}
     headers = dict(routes.values())
     digest = xxhash.xxh3_128(repr((name, text, language, other_options, *compiler)).encode())
     for header in headers:
         digest.update(repr((header.name, xxhash.xxh3_128_hexdigest(header.read_bytes()))).encode())
-    return Unit(name, text, language, folder, dirs, other_options, headers, digest.hexdigest(), tuple(routes), compiler)
+    found = headers, digest.hexdigest(), tuple(routes)
+    return Unit(name, text, language, folder, dirs, other_options, *found, compiler, build=build)
+
+
+def with_parts(unit: Unit, sources: Sequence[Unit], libraries: Sequence[Path | str]) -> Unit:
+    if not sources and not libraries:
+        return unit
+    parts = unit.digest, [source.digest for source in sources], [Path(one).name for one in libraries]
+    digest = xxhash.xxh3_128_hexdigest(repr(parts).encode())
+    return replace(unit, digest=digest, sources=tuple(sources), libraries=tuple(libraries))
 
 
 def further_folders(options: Sequence[str]) -> list[Path]:
@@ -75,8 +88,9 @@ def locate(name: str, dirs: Iterable[Path]) -> Path | None:
 
 
 def is_current(unit: Unit) -> bool:
-    """Whether the headers are still as they were when the digest was taken."""
-    return all(path.exists() and path.stat().st_mtime_ns == mtime for path, mtime in unit.headers.items())
+    """Whether the headers are still as they were when the digest was taken. A build may write them anew."""
+    headers = [] if unit.build else [item for one in (unit, *unit.sources) for item in one.headers.items()]
+    return all(path.exists() and path.stat().st_mtime_ns == mtime for path, mtime in headers)
 
 
 def without_comments(text: str) -> str:

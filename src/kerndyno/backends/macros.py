@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kerndyno.backends.includes import locate
+from kerndyno.backends.names import names_of
 from kerndyno.backends.protocol import Call, Variant
 from kerndyno.spec.dtypes import DType
 from kerndyno.spec.errors import CompileError, Error, InvalidLaunch
@@ -16,6 +17,10 @@ from kerndyno.spec.values import require_identifier
 # For a type: its name in the language, and the lines that must come before that name is used.
 Spelling = Callable[[DType], tuple[str, str]]
 
+_WITH_TEMPLATES = ("cpp", "cuda", "metal")
+_BUILT_IN = re.compile(r"(?:(?:(?:un)?signed|char|short|int|long|float|double|bool|true|false|-?\d[\w.]*)(?:\s+|$))+")
+# A header may be the kernel's file. Compilers warn of this line in the file that they are given.
+_ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b", re.MULTILINE)
 _BLANK = re.compile(r"(?:\s+|//(?:\\\n|[^\n])*|/\*.*?\*/)*", re.DOTALL)
 _DIRECTIVE = re.compile(r"#[ \t]*(\w+)((?:\\\n|/\*.*?\*/|//(?:\\\n|[^\n])*|[^\n])*)(?:\n|\Z)", re.DOTALL)
 
@@ -23,20 +28,40 @@ _DIRECTIVE = re.compile(r"#[ \t]*(\w+)((?:\\\n|/\*.*?\*/|//(?:\\\n|[^\n])*|[^\n]
 def with_constants(variant: Variant, spell: Spelling) -> str:
     """The source, with the constants after its leading system includes and its own line numbers kept."""
     unit = variant.unit
-    needs, definitions = [], []
+    needs, definitions, late = [], [], []
     for name, value in variant.constants.items():
+        names = names_of(unit)
         require_identifier(name, "The constant")
-        if isinstance(value, np.dtype):
-            spelling, need = spell(value)
-            needs.append(need)
-            definitions.append(f"typedef {spelling} {name};" if name == "elem_t" else f"#define {name} {spelling}")
+        text, need = spell(value) if isinstance(value, np.dtype) else (_literal(name, value), "")
+        needs += [need] * isinstance(value, np.dtype)
+        if name == "elem_t" and isinstance(value, np.dtype):
+            definitions.append(f"typedef {text} {name};")
+        elif unit.language in _WITH_TEMPLATES and name in names.templated and name not in names.in_conditions:
+            # A macro would replace the name where a template declares it. A declaration is only hidden there.
+            if declaration := _declaration(name, value, text, names.templated[name], unit.language):
+                definitions.append(declaration)
+            else:
+                late.append(f"#define {name} {text}")
         else:
-            definitions.append(f"#define {name} {_literal(name, value)}")
+            # gcc expands no macro in `#pragma GCC unroll`, but it does look names up.
+            if name in names.in_unroll_pragmas and re.fullmatch(r"\d{1,9}", text):
+                definitions.append(f"#ifndef {name}\nenum {{ {name} = {text} }};\n#endif")
+            definitions.append(f"#define {name} {text}")
     head = system_includes(variant)
-    body = unit.text[len(head) :]
+    head, body = (_ONCE.sub("", part) for part in (head, unit.text[len(head) :]))
     parts = [line_marker(1, unit.name), head, *dict.fromkeys(needs), *definitions]
     # The blank line absorbs a backslash at the very end of the source.
-    return "\n".join([*parts, line_marker(head.count("\n") + 1, unit.name), body, "", ""])
+    return "\n".join([*parts, line_marker(head.count("\n") + 1, unit.name), body, "", *late, ""])
+
+
+def _declaration(name: str, value: Any, text: str, is_type: bool, language: str) -> str | None:
+    """None for a value that may need the source's own declarations. That follows the source, for the entry to use."""
+    if isinstance(value, tuple) or (isinstance(value, str) and not _BUILT_IN.fullmatch(value)):
+        return None
+    if is_type or isinstance(value, np.dtype):
+        return f"using {name} = {text};"
+    text = str(bool(value)).lower() if isinstance(value, bool | np.bool_) else text
+    return f"[[maybe_unused]] {'constant' if language == 'metal' else 'static'} constexpr auto {name} = {text};"
 
 
 def line_marker(line: int, name: str) -> str:

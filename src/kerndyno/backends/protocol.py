@@ -19,6 +19,10 @@ class Unavailable(Error):
     """A back end has no device here. The message says why, and what to install."""
 
 
+class NeedsNewProcess(Error):
+    """What this process has loaded keeps it from loading a binary."""
+
+
 @dataclass(frozen=True)
 class DeviceInfo:
     """A device. `is_host` says that it computes on the cores that also run compilers and callbacks.
@@ -61,11 +65,32 @@ class Slot:
 
 @dataclass(frozen=True)
 class Call:
-    """An entry and its arguments; `slots` is None while those are not known. `file` is only for messages."""
+    """An entry and its arguments; `slots` is None while those are not known. `file` is only for messages.
+
+    WGSL has variables, not parameters. Their `matching` says whether the user gave the arguments' order or names.
+    No compiler gets a call with `constants` of its own: see `steps.split`.
+    """
 
     entry: str
     slots: tuple[Slot, ...] | None = None
     file: str = field(default="", compare=False)
+    constants: tuple[tuple[str, Any], ...] = ()
+    matching: Literal["order", "name", "any"] = "order"
+
+
+@dataclass(frozen=True)
+class Build:
+    """A project's `commands`, which run in the folder `project` and make `libraries`. `role` is only for messages.
+
+    They make them in the folder `output`, or else `in_project`, from where they are copied to it.
+    """
+
+    commands: tuple[tuple[str, ...], ...]
+    project: Path
+    output: Path
+    in_project: bool
+    libraries: tuple[Path, ...]
+    role: str = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -86,6 +111,9 @@ class Unit:
     digest: str
     routes: tuple[Path, ...] = ()  # the paths by which the headers were found, links and all
     compiler: tuple[str, ...] = ()  # its command, if not the usual one
+    sources: tuple["Unit", ...] = ()  # compiled apart, and linked with it
+    libraries: tuple[Path | str, ...] = ()  # files, or names for the linker to look up
+    build: Build | None = None  # which makes further libraries
 
 
 @dataclass(frozen=True)
@@ -108,6 +136,7 @@ class Binary:
     calls: list[dict[str, Any]]
     libraries: dict[str, str] = field(default_factory=dict)
     dependencies: dict[str, str] = field(default_factory=dict, repr=False)  # see manifests.py
+    parts: tuple["Binary", ...] = field(default=(), repr=False)  # see steps.py
 
 
 @dataclass
@@ -126,6 +155,16 @@ class Inputs:
     incomplete: bool = False
     started_ns: int = field(default_factory=time.time_ns)
 
+    def add(self, part: "Inputs") -> None:
+        """Those of something that was compiled earlier, and goes into this."""
+        self.text += f" {part.text}"
+        self.sources |= part.sources
+        self.files |= part.files
+        self.folders |= part.folders
+        self.names |= part.names
+        self.incomplete |= part.incomplete
+        self.started_ns = min(self.started_ns, part.started_ns)
+
 
 class Compiler(Protocol):
     """Needs no open device, and may be used from many threads at once."""
@@ -143,6 +182,10 @@ class Compiler(Protocol):
 
     def cancel(self) -> None:
         """End the compiles under way, or by default leave them to be waited for. The compiler is not used again."""
+        return
+
+    def prepare(self, variant: Variant, fresh: bool = False) -> None:
+        """Run the project's own build, before any binary or trial is taken to hold. Raises CompileError."""
         return
 
     def translate(self, variant: Variant) -> str:

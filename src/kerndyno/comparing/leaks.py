@@ -1,11 +1,14 @@
 """Finds where a side uses the other's files, so that an edit would be compared with itself."""
 
 import functools
+import re
 import types
 from collections.abc import Sequence
 from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import Path
 from typing import Any
 
+from kerndyno.backends.protocol import Build
 from kerndyno.comparing.sides import Side
 from kerndyno.comparing.version import Version
 from kerndyno.spec.callbacks import Callback
@@ -25,6 +28,8 @@ def check(side: Side, versions: Sequence[Version]) -> list[str]:
     used = dict.fromkeys(side.imports.places, "Reach it by a path relative to the problem file.")
     for version in own:
         used |= dict.fromkeys(version.sources, "Reach it by a path relative to the problem file.")
+        for build in version.builds:
+            _require_own_checkout(side, build, theirs, ours)
         for function in (kernel for kernel in version.kernels if isinstance(kernel, Function)):
             for name in sorted(_late_imports([function.fn, function.setup], side)):
                 advice = f"Import {name} at the top of the file, not inside {function.name} or what it calls."
@@ -48,6 +53,18 @@ def check(side: Side, versions: Sequence[Version]) -> list[str]:
             warnings.append(f"{found}. Git does not track it, so a change to it is not compared.")
     more = len(warnings) - _MOST_WARNINGS
     return [*warnings[:_MOST_WARNINGS], *[f"So it is with {more:,} more untracked files."] * (more > 0)]
+
+
+def _require_own_checkout(side: Side, build: Build, theirs: Path, ours: Path) -> None:
+    """What a build reads is not known, but its folder and its commands show where it would."""
+    named = (found[0] for command in build.commands for word in command if (found := re.search(r"(?<![\w.])/.*", word)))
+    for path in (Path(name).resolve() for name in (str(build.project), *named)):
+        is_ours = path.is_relative_to(ours) and not theirs.is_relative_to(ours)
+        if not is_ours and path.is_relative_to(theirs) and (ours / path.relative_to(theirs)).exists():
+            raise Error(
+                f"On the {side.role} side, {build.role} names {path}, so it would build the other side's code. "
+                "Use paths relative to the problem file."
+            )
 
 
 def _late_imports(pending: list[Any], side: Side) -> set[str]:

@@ -12,7 +12,7 @@ from kerndyno.comparing.rows import Row
 from kerndyno.comparing.sides import Side
 from kerndyno.comparing.version import Version
 
-_MISSING = re.compile(r"No such file|not found|not exist|not (find|open|import|read)|unable to find|No module", re.I)
+_MISSING = re.compile(r"No (such file|module|rule to)|not (found|exist|find|open|import|read)|unable to find", re.I)
 _MOST_NAMED = 3
 
 
@@ -38,7 +38,9 @@ def obstacles(old: Side, rows: Sequence[Row], versions: Sequence[Version]) -> li
 
 
 def _missing_names(messages: Sequence[str]) -> set[str]:
-    lines = (line for message in messages for line in message.splitlines() if _MISSING.search(line))
+    # CMake puts the name on a line of its own.
+    whole = (re.sub(r":\n\s*\n", ": ", message) for message in messages)
+    lines = (line for message in whole for line in message.splitlines() if _MISSING.search(line))
     # Not the place of the error, as in `k.c:1:10`.
     words = (word for line in lines for word in re.findall(r"[\w.+-]+", re.sub(r"\S+:\d+:\S*", "", line)))
     modules = (name for message in messages for name in re.findall(r"(?:module named|import name) '([\w.]+)'", message))

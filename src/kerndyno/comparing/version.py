@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from kerndyno.backends.manifests import files_of
+from kerndyno.backends.protocol import Build
 from kerndyno.comparing.rounds import Turn
 from kerndyno.comparing.sides import Side
 from kerndyno.execute.pool import EvaluatorPool
 from kerndyno.measuring.timing import Measurement, Timing
 from kerndyno.spec.function import Function
+from kerndyno.spec.kernel import Kernel
 from kerndyno.spec.problem import Problem
 from kerndyno.spec.values import Case, Config
 from kerndyno.storage.store import Store, Tuned
@@ -28,13 +30,16 @@ class Version(Tuner):
             super().__init__(problem, pool, store, settings)
         self.side = side
         self.inputs: dict[str, set[Path]] = {}  # for each compiled kernel, the files that its binaries used so far
+        self.builds: set[Build] = set()
         self.tuned: Mapping[str, list[Tuned]] = {}  # by kernel
 
     @property
     def sources(self) -> list[Path]:
         """Its kernels' files, with their headers and libraries."""
         files = [kernel.path.resolve() for kernel in self.kernels if kernel.path]
-        headers = (header for planner in self._planners.values() for header in planner.unit.headers)
+        files += [path.resolve() for kernel in self.kernels if isinstance(kernel, Kernel) for path in kernel.sources]
+        units = (one for planner in self._planners.values() for one in (planner.unit, *planner.unit.sources))
+        headers = (header for unit in units for header in unit.headers)
         return [*files, *headers, *set[Path]().union(*self.inputs.values())]
 
     def check(self, case: Case, pinned: Config) -> Study | None:
@@ -47,6 +52,7 @@ class Version(Tuner):
                     raise
                 return None
         for candidate in (entry.candidate for entry in study.candidates.entries()):
+            self.builds.update(filter(None, [candidate.spec.variant.unit.build]))
             paths = (Path(file).resolve() for file in files_of(candidate.outcome.dependencies))
             # An environment inside the project may hold a whole toolchain, which is no side's own.
             own = (path for path in paths if not path.is_relative_to(Path(sys.prefix).resolve()))

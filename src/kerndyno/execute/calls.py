@@ -2,16 +2,17 @@
 
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
-from kerndyno.backends.protocol import Slot
+from kerndyno.backends.protocol import Call, Slot
 from kerndyno.measuring.buffers import BufferPlan
 from kerndyno.spec.errors import Error, suggest
 from kerndyno.spec.kernel import Kernel
 from kerndyno.spec.launch import Step
-from kerndyno.spec.passing import Local, Passed, Struct, as_passed
+from kerndyno.spec.passing import Local, Passed, Struct, as_passing
 from kerndyno.spec.source import C_LANGUAGES
 
 # A string names a buffer.
@@ -31,16 +32,25 @@ class CallPlanner:
         self._kernel, self._slots, self._scope, self._rest = kernel, slots, scope, rest
         self._returns = [name for name, slot in slots.items() if isinstance(slot, BufferPlan) and slot.is_returned]
 
-    def bind(self, steps: Sequence[Step]) -> list[list[Bound]]:
-        """A return value that no step names is that of the last."""
+    def calls(self, steps: Sequence[Step], file: str) -> Iterator[tuple[Call, tuple[str | np.generic, ...]]]:
+        """Each step's, with its values. A return value that no step names is that of the last."""
         own = self._kernel.args(self._scope, self._rest)
-        usual = self._all_names() if own is None else as_passed(own, self._kernel.args.role)
-        lists = [usual if step.args is None else step.args for step in steps]
+        usual = None if own is None else as_passing(own, self._kernel.args.role)
+        given = [usual if step.args is None else step.args for step in steps]
+        lists = [
+            self._all_names() if one is None else one.values() if isinstance(one, Mapping) else one for one in given
+        ]
         for name in self._returns:
             if not any(isinstance(arg, str) and arg == name for args in lists for arg in args):
                 self._require(C_LANGUAGES, f"The kd.Return {name!r}", "Name it in args= to get it as a buffer.")
                 lists[-1] = (*lists[-1], name)
-        return [self._bind_step(step.entry, args) for step, args in zip(steps, lists, strict=True)]
+        for step, passing, args in zip(steps, given, lists, strict=True):
+            bound = self._bind_step(step.entry, args)
+            slots, matching = tuple(slot for slot, _ in bound), cast(Any, "any" if passing is None else "order")
+            if isinstance(passing, Mapping):
+                self._require(("wgsl",), "A dict as `args`", "Give a list, in the order of its parameters.")
+                slots, matching = tuple(replace(s, name=key) for s, key in zip(slots, passing, strict=True)), "name"
+            yield Call(step.entry, slots, file, step.constants, matching), tuple(value for _, value in bound)
 
     def value_of(self, name: str) -> str | np.generic:
         if name not in self._slots:
@@ -54,7 +64,7 @@ class CallPlanner:
         left_out = {*self._kernel.symbols, *self._returns}
         return tuple(name for name in dict.fromkeys([*given, *self._slots]) if name not in left_out)
 
-    def _bind_step(self, entry: str, args: Sequence[Passed]) -> list[Bound]:
+    def _bind_step(self, entry: str, args: Collection[Passed]) -> list[Bound]:
         numbers = itertools.count()
         bound = [one for arg in args for one in self._bind(arg, (), numbers)]
         if len(returned := [slot.name for slot, _ in bound if slot.role == "returned"]) > 1:

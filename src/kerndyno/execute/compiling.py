@@ -2,16 +2,17 @@
 
 import functools
 import re
+import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import islice
 
-from kerndyno.backends import cache, host, locks
+from kerndyno.backends import cache, host, locks, steps
 from kerndyno.backends.manifests import Checker
-from kerndyno.backends.protocol import Binary, Compiler, Inputs
+from kerndyno.backends.protocol import Binary, Compiler, Inputs, Variant
 from kerndyno.execute.messages import Outcome, TrialSpec
 from kerndyno.spec.errors import CompileError, InvalidLaunch, Unsupported
 from kerndyno.storage.store import Store
@@ -34,22 +35,51 @@ class CompilePool:
         self._built = DiskDict[dict[str, str]](store.temporary)  # the dependencies of each
         self._threads = ThreadPoolExecutor(host.cores(), "kerndyno-compile")
         self._failures = DiskDict[Outcome](store.temporary, Outcome)
+        self._under_way: dict[str, threading.Lock] = {}
         self.rebuild = functools.lru_cache(_KEPT)(self.build)  # for finalists, which run many times
 
     def key(self, spec: TrialSpec) -> str:
-        return spec.variant.unit.digest if spec.binary else cache.variant_key(self.compiler, spec.variant)
+        if spec.binary:
+            return spec.variant.unit.digest
+        return " ".join(cache.variant_key(self.compiler, part) for part in steps.split(spec.variant))
+
+    def are_current(self, spec: TrialSpec, dependencies: Mapping[str, str]) -> bool:
+        if not spec.variant.unit.build:
+            return self.checker.are_current(dependencies)
+        with locks.while_compiling():
+            return not self._prepare(spec) and self.checker.are_current(dependencies)
 
     def build(self, spec: TrialSpec) -> Binary | Outcome:
         """The binary, or why there is none. A failure is remembered for the other cases."""
-        if spec.binary:
-            return spec.binary
-        if known := self._failures.get(key := self.key(spec)):
+        if ready := spec.binary or self._prepare(spec):
+            return ready
+        parts = []
+        for variant in steps.split(spec.variant):
+            key = cache.variant_key(self.compiler, variant)
+            with self._under_way.setdefault(key, threading.Lock()):  # configs may share a binary
+                built = self._build(key, variant)
+            self._under_way.pop(key, None)
+            if isinstance(built, Outcome):
+                return built
+            parts.append(built)
+        return steps.joined(spec.variant, parts)
+
+    def _prepare(self, spec: TrialSpec) -> Outcome | None:
+        """Nothing tells what a project's own build read, so its failure holds for this run only."""
+        try:
+            self.compiler.prepare(spec.variant, self._fresh)
+        except CompileError as error:
+            return Outcome("compile_error", str(error), cacheable=False)
+        return None
+
+    def _build(self, key: str, variant: Variant) -> Binary | Outcome:
+        if known := self._failures.get(key):
             return known
         if (binary := cache.read(key)) and self._holds(key, binary):
             return binary
         inputs = Inputs()
         try:
-            binary = cache.compile_anew(self.compiler, spec.variant, inputs, self.checker)
+            binary = cache.compile_anew(self.compiler, variant, inputs, self.checker)
             self._built.put(key, binary.dependencies)
             return binary
         except CompileError as error:

@@ -13,6 +13,7 @@ import numpy as np
 from kerndyno.backends.limits import require_resident_together
 from kerndyno.backends.protocol import Backend, Dispatch, Fill, Invoke, Run
 from kerndyno.backends.signatures import write_symbol
+from kerndyno.backends.steps import places
 from kerndyno.execute.functions.calling import FunctionHost, Raised
 from kerndyno.execute.messages import CompileAhead, Job, Judge, Outcome, Question, RunJob, Widen
 from kerndyno.measuring.buffers import POISONS, BufferPlan, GuardedBuffer
@@ -37,7 +38,7 @@ class Executor:
         self._ask: Callable[[Question], Any] | None = None
         self._plans: Sequence[BufferPlan] = ()
         self._has_check = False
-        self._kept: dict[bytes, Any] = {}
+        self._kept: dict[object, list[Any]] = {}
         self._functions = FunctionHost(backend)
         self._moved = False
 
@@ -174,11 +175,12 @@ class Executor:
         """What a run is made of, and the resources that it uses."""
         if request.job.function:
             return (self._functions.bind(request.binary, request.job.function, guarded),), {}
-        code = request.binary.code
-        module = self._kept.pop(code, None) or self.backend.load(request.binary)
+        binary = request.binary
+        key = binary.code, *binary.libraries.items()
+        modules = self._kept.pop(key, None) or [self.backend.load(part) for part in binary.parts or [binary]]
         if request.keep_loaded:
-            self._kept[code] = module
-        timed = self._bind(request.job, module, guarded)
+            self._kept[key] = modules
+        timed = self._bind(request.job, modules, places(binary), guarded)
         dispatches = [step for step in timed if isinstance(step, Dispatch)]
         each = [self.backend.inspect(step) for step in dispatches]
         require_resident_together([step.launch for step in dispatches], each)
@@ -195,18 +197,22 @@ class Executor:
             batch = sampler.take(1)
             return (batch.busy_s or batch.spans_s)[0]
 
-    def _bind(self, job: Job, module: Any, guarded: GuardedBuffers) -> tuple[Fill | Dispatch, ...]:
+    def _bind(
+        self, job: Job, modules: Sequence[Any], calls: Sequence[tuple[int, int]], guarded: GuardedBuffers
+    ) -> tuple[Fill | Dispatch, ...]:
         for name, value in job.symbols.items():
             data = guarded.buffers[value].plan.initial if isinstance(value, str) else dtypes.to_bytes(np.array(value))
             assert data is not None
-            write_symbol(self.backend, module, name, data)
+            for module in modules:
+                write_symbol(self.backend, module, name, data)
         used = {arg for step in job.steps for arg in step.args if isinstance(arg, str)}
         steps: list[Fill | Dispatch] = [
             Fill(b.data, 0) for name, b in guarded.buffers.items() if b.plan.zero and name in used
         ]
         for step in job.steps:
             args = tuple(guarded.buffers[arg].data if isinstance(arg, str) else arg for arg in step.args)
-            steps.append(Dispatch(module, step.index, step.call, step.launch, args))
+            part, index = calls[step.index]
+            steps.append(Dispatch(modules[part], index, step.call, step.launch, args))
         return tuple(steps)
 
     def _measure(

@@ -52,7 +52,9 @@ class LocalEvaluator(Evaluator):
         return self._compile_pool.key(spec)
 
     def are_current(self, spec: TrialSpec, dependencies: Mapping[str, str]) -> bool:
-        return (self._states if spec.binary else self._compile_pool.checker).are_current(dependencies)
+        if spec.binary:
+            return self._states.are_current(dependencies)
+        return self._compile_pool.are_current(spec, dependencies)
 
     def make_case(self, problem: Problem, case: Case, seed: int) -> CaseData:
         return CaseData(problem, case, self._device, seed)

@@ -1,18 +1,18 @@
 """From a kernel, a case and a config to what must be compiled and how to run it."""
 
-import functools
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from kerndyno.backends.includes import make_unit
+from kerndyno.backends.names import names_of, used_constants, words_in
 from kerndyno.backends.protocol import Binary, Call, Unit, Variant
 from kerndyno.execute.calls import CallPlanner
 from kerndyno.execute.case_data import CaseFacts
 from kerndyno.execute.messages import Job, JobStep, TrialSpec
+from kerndyno.execute.units import Units
 from kerndyno.measuring.buffers import BufferPlan
 from kerndyno.spec import dtypes
 from kerndyno.spec.arguments import Scratch
@@ -21,12 +21,11 @@ from kerndyno.spec.errors import Error
 from kerndyno.spec.kernel import Kernel, Tunable
 from kerndyno.spec.launch import Launch, Step
 from kerndyno.spec.rules import with_derived
-from kerndyno.spec.tooling import Words, as_command, as_options, as_variables
+from kerndyno.spec.tooling import BUILD_DIR, as_variables
 from kerndyno.spec.values import Case, Config
 
 T = TypeVar("T")
 Slots = Mapping[str, BufferPlan | np.generic]
-_KEPT_UNITS = 64
 
 
 class Arguments(Protocol):
@@ -56,22 +55,19 @@ class Planner(ABC):
 
 
 class KernelPlanner(Planner):
-    """Its source is read once, so that every config of a run comes from the same text."""
-
     kernel: Kernel
 
     def __init__(self, kernel: Kernel) -> None:
-        self.kernel = kernel
-        self._text = kernel.read()
-        self._units: dict[object, Unit] = {}
-        self._unit = functools.lru_cache(_KEPT_UNITS)(self._read_unit)
-        self._strings = frozenset(v for values in kernel.params.values() for v in values if isinstance(v, str))
-        # It stands for all configs, so it lacks what differs between them.
-        self.unit = self._unit(self._strings, _fixed(kernel.options, as_options), _fixed(kernel.compiler, as_command))
+        self.kernel, self._units = kernel, Units(kernel)
+        self.unit = self._units.common
+        self._for_tools = {name for callback in kernel.tool_callbacks for name in callback.names} & kernel.params.keys()
 
     def require_names(self, known: set[str]) -> None:
-        for callback in self.kernel.callbacks:
-            callback.require(known)
+        kernel = self.kernel
+        for callback in kernel.callbacks:
+            callback.require(
+                known | {BUILD_DIR} if kernel.build and callback in (kernel.build, kernel.options) else known
+            )
 
     def plan(self, data: Arguments, config: Config) -> TrialSpec:
         kernel = self.kernel
@@ -90,25 +86,23 @@ class KernelPlanner(Planner):
         listed = self._steps(kernel.launch(scope, rest))
         steps: list[JobStep] = []
         calls: dict[Call, int] = {}
-        for step, bound in zip(listed, arguments.bind(listed), strict=True):
-            call = Call(step.entry, tuple(slot for slot, _ in bound), self.unit.name)
-            steps.append(JobStep(calls.setdefault(call, len(calls)), call, step.launch, tuple(v for _, v in bound)))
-        strings = self._strings.union(value for value in constants.values() if isinstance(value, str))
-        unit = self._unit(strings, given(kernel.options, as_options), given(kernel.compiler, as_command))
+        for step, (call, args) in zip(listed, arguments.calls(listed, self.unit.name), strict=True):
+            steps.append(JobStep(calls.setdefault(call, len(calls)), call, step.launch, args))
+        values = [*constants.values(), *(value for step in listed for _, value in step.constants)]
+        unit = self._units.of(scope, rest, [value for value in values if isinstance(value, str)])
         symbols = {name: self._symbol(name, arguments, data.slots) for name in kernel.symbols}
         job = Job(tuple(steps), scratch, symbols, env=given(kernel.env, as_variables), compiler=unit.compiler)
-        return self._plan(config, Variant(unit, {**constants, **config}, tuple(calls)), job)
+        return self._plan(config, self._without_unused(Variant(unit, {**constants, **config}, tuple(calls))), job)
 
-    def _read_unit(self, strings: frozenset[str], options: Words, compiler: Words) -> Unit:
-        """Strings matter only if they name headers, so most give a unit that is known."""
-        kernel = self.kernel
-        name, folder = (kernel.path.name, kernel.path.parent) if kernel.path else (kernel.name, kernel.folder)
-        if compiler and os.sep in compiler[0]:
-            compiler = (str(kernel.folder / compiler[0]), *compiler[1:])
-        unit = make_unit(
-            name, self._text, kernel.language, folder, kernel.include_dirs, options, sorted(strings), compiler
-        )
-        return self._units.setdefault((unit.digest, unit.routes, unit.include_dirs), unit)
+    def _without_unused(self, variant: Variant) -> Variant:
+        """Configs that differ only in a parameter for the tools, such as a thread count, can then share a binary."""
+        if not self._for_tools:
+            return variant
+        unit, others = variant.unit, [value for name, value in variant.constants.items() if name not in self._for_tools]
+        texts = [*unit.options, *map(str, others), *(f"{call.entry} {call.constants}" for call in variant.calls)]
+        words = words_in(*texts).union(*(names_of(one).words for one in (unit, *unit.sources)))
+        unused = self._for_tools - used_constants(variant.constants, words).keys()
+        return replace(variant, constants={k: v for k, v in variant.constants.items() if k not in unused})
 
     def _scratch(self, given: Mapping[str, Any], slots: Slots) -> tuple[BufferPlan, ...]:
         for name, value in given.items():
@@ -128,10 +122,6 @@ class KernelPlanner(Planner):
         if not isinstance(slot := slots.get(name), np.generic) and not (slot and slot.role == "in"):
             raise Error(f"The symbol {name!r} of {self.kernel.name} is constant. Make it kd.In or a scalar.")
         return value
-
-
-def _fixed(callback: Callback, checked: Callable[[Any, str], Words]) -> Words:
-    return () if callback.names or callback.takes_rest else checked(callback({}), callback.role)
 
 
 def _as_dict(given: object, role: str) -> Mapping[str, Any]:

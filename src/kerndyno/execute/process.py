@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from kerndyno.backends import locks
-from kerndyno.backends.protocol import DeviceInfo
+from kerndyno.backends.protocol import DeviceInfo, NeedsNewProcess
 from kerndyno.execute.case_data import CaseData
 from kerndyno.execute.child import Child, Died
 from kerndyno.execute.compiling import CompilePool
@@ -74,6 +74,13 @@ class WorkerEvaluator(LocalEvaluator):
         self._interrupted = False
 
     def execute(self, data: CaseData, request: RunJob | CompileAhead, timeout_s: float) -> Outcome:
+        try:
+            return self._execute(data, request, timeout_s)
+        except NeedsNewProcess:
+            self._end_child()
+            return self._execute(data, request, timeout_s)
+
+    def _execute(self, data: CaseData, request: RunJob | CompileAhead, timeout_s: float) -> Outcome:
         def answer(question: Question) -> Any:
             turn.close()  # the problem's `check` may take long, or need the device itself
             reply = data.answer(question)

@@ -11,15 +11,16 @@ from kerndyno.spec.callbacks import Callback
 from kerndyno.spec.errors import Error, suggest
 from kerndyno.spec.expressions import Expression
 from kerndyno.spec.launch import Launch, Step
-from kerndyno.spec.passing import Passed, as_passed
+from kerndyno.spec.passing import Passing, as_passing
 from kerndyno.spec.rules import Where, conditions
-from kerndyno.spec.source import C_LANGUAGES, language_of, needs_launch, read_source
-from kerndyno.spec.tooling import as_command, as_options, as_variables
+from kerndyno.spec.source import C_LANGUAGES, find_sources, language_of, needs_launch, read_source
+from kerndyno.spec.tooling import as_command, as_commands, as_library, as_options, as_variables
 from kerndyno.spec.values import distinct, named, plain, require_identifier
 
 StrPath = str | os.PathLike[str]
 Steps = Launch | Step | Sequence[Step]
 Command = StrPath | Sequence[StrPath]
+Commands = Command | Sequence[Command]
 
 
 def calling_folder() -> Path:
@@ -72,8 +73,8 @@ class Tunable:
 class Kernel(Tunable):
     """One implementation of a problem, in C, C++, CUDA, WGSL, OpenCL or Metal.
 
-    `where`, `constants`, `args`, `scratch`, `launch`, `options`, `compiler` and `env` may be callbacks that name axes,
-    arguments, parameters and derived values. See docs/problems.md and docs/c-projects.md.
+    `where`, `constants`, `args`, `scratch`, `launch`, `options`, `compiler`, `env` and `build` may be callbacks that
+    name axes, arguments, parameters and derived values. See docs/problems.md and docs/c-projects.md.
 
     Args:
         path: The source file, relative to the file that makes the `Kernel`. Its suffix gives the language.
@@ -86,12 +87,16 @@ class Kernel(Tunable):
         derived: Expressions for values that callbacks and tables get, as in `{"BLOCKS": "cdiv(n, BLOCK)"}`.
         constants: More compile-time constants, by name. A NumPy type becomes the language's name for it.
         args: What it takes, in order: names of arguments and scratch, NumPy scalars, `Struct`s and `Local`s. By
-            default all of the problem's arguments, and then its scratch.
+            default all of the problem's arguments, and then its scratch. For WGSL, a dict may give each variable's.
         symbols: The inputs or scalars that go to `__constant__` variables of the same names, and not to parameters.
         scratch: Its own working memory, as `{name: kd.Scratch(...)}`.
         launch: A `Launch`, or a list of `Step`s that are timed as one run. C and C++ need none.
         baseline: Whether the others' speed is shown as a share of this one's. A baseline never wins.
         include_dirs, options: Header folders and flags for the compiler.
+        sources: For C and C++, further files to compile, relative to the file that makes the `Kernel`. `*` matches any.
+        libraries: For C and C++, what to link: files, relative like `sources`, or names such as "openblas".
+        build: For C and C++, the command that makes `libraries`, or a list of commands that are lists. As a callback
+            it may name `build_dir`, a folder for that config alone, in which `libraries` are then looked for.
         compiler: For C and C++, the compiler's command, such as "clang". By default `$CC` or `$CXX`.
         env: Environment variables of the process that runs it, such as `{"OMP_NUM_THREADS": 4}`. None unsets one.
         note: Text that is shown with its results and in its tables.
@@ -110,13 +115,16 @@ class Kernel(Tunable):
         where: Where = None,
         derived: Mapping[str, str] | None = None,
         constants: Mapping[str, Any] | Callable[..., Mapping[str, Any]] | None = None,
-        args: Sequence[Passed] | Callable[..., Sequence[Passed]] | None = None,
+        args: Passing | Callable[..., Passing] | None = None,
         symbols: Sequence[str] = (),
         scratch: Mapping[str, Scratch] | Callable[..., Mapping[str, Scratch]] | None = None,
         launch: Steps | Callable[..., Steps] | None = None,
         baseline: bool = False,
         include_dirs: Sequence[StrPath] = (),
         options: Sequence[str] | Callable[..., Sequence[str]] = (),
+        sources: Sequence[StrPath] = (),
+        libraries: Sequence[StrPath] = (),
+        build: Commands | Callable[..., Commands] | None = None,
         compiler: Command | Callable[..., Command] | None = None,
         env: Mapping[str, Any] | Callable[..., Mapping[str, Any]] | None = None,
         note: str = "",
@@ -135,7 +143,7 @@ class Kernel(Tunable):
         if not self.name:
             raise Error("A kernel given as source= needs entry=, the name of the function to run.")
         self.constants = self._callback(constants or {}, "constants")
-        self.args = self._callback([args] if isinstance(args, str) else args, "args", as_passed)
+        self.args = self._callback([args] if isinstance(args, str) else args, "args", as_passing)
         self.symbols = listed(symbols, f"`symbols` of {self.name}")
         self.scratch = self._callback(scratch or {}, "scratch")
         self.launch = self._callback(Launch() if launch is None else launch, "launch")
@@ -145,14 +153,28 @@ class Kernel(Tunable):
         self.options = self._callback(() if options is None else options, "options", as_options)
         self.compiler = self._callback(() if compiler is None else compiler, "compiler", as_command)
         self.env = self._callback({} if env is None else env, "env", as_variables)
-        if compiler is not None and self.language not in C_LANGUAGES:
-            raise Error(f"`compiler` is for C and C++, and {self.name} is {self.language}. Leave it out.")
+        for key, value in {"sources": sources, "libraries": libraries, "build": build, "compiler": compiler}.items():
+            if value and self.language not in C_LANGUAGES:
+                raise Error(f"`{key}` is for C and C++, and {self.name} is {self.language}. Leave it out.")
+        role = f"`sources` of {self.name}"
+        found = find_sources(listed(sources, role), self.folder, role)
+        self.sources = tuple(one for one in found if not self.path or one.resolve() != self.path.resolve())
+        role = f"`libraries` of {self.name}"
+        self.libraries = tuple(as_library(one, role) for one in listed(libraries, role))
+        self.build = None if build is None else self._callback(build, "build", as_commands)
+        if self.build and not any(isinstance(one, Path) for one in self.libraries):
+            raise Error(f"{self.name} has build=, so name the file that it makes, as in libraries=['libblur.a'].")
         if launch is None and needs_launch(self.language):
             raise Error(f"{self.name} needs launch=, such as lambda n: kd.Launch.cover(n, block=256).")
 
     @property
     def callbacks(self) -> tuple[Callback, ...]:
-        return self.constants, self.args, self.scratch, self.launch, self.options, self.compiler, self.env
+        return self.constants, self.args, self.scratch, self.launch, *self.tool_callbacks
+
+    @property
+    def tool_callbacks(self) -> tuple[Callback, ...]:
+        """Those that take a parameter to somewhere other than the source."""
+        return self.options, self.compiler, self.env, *filter(None, [self.build])
 
     def _callback(self, value: Any, name: str, check: Callable[[Any, str], object] | None = None) -> Callback:
         """A plain value is checked now, and what a callback gives is checked when that is called."""

@@ -2,12 +2,16 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
+from kerndyno.spec.dtypes import as_constant
 from kerndyno.spec.errors import Error
-from kerndyno.spec.passing import Passed, as_passed
+from kerndyno.spec.passing import Passing, as_passing
+from kerndyno.spec.values import named, plain, require_identifier
 
 Extent = int | Sequence[int]
 Triple = tuple[int, int, int]
@@ -97,14 +101,27 @@ class Step:
     Args:
         entry, launch: The function to run, and its `Launch`.
         args: As for a `Kernel`. By default, the kernel's own.
+        constants: Compile-time constants for this step alone, which go before the kernel's and its parameters.
     """
 
     entry: str
     launch: Launch
-    args: tuple[Passed, ...] | None
+    args: Passing | None
+    constants: tuple[tuple[str, Any], ...]
 
-    def __init__(self, entry: str, launch: Launch | None = None, args: Sequence[Passed] | None = None) -> None:
+    def __init__(
+        self,
+        entry: str,
+        launch: Launch | None = None,
+        args: Passing | None = None,
+        constants: Mapping[str, Any] | None = None,
+    ) -> None:
         if not isinstance(entry, str) or not isinstance(launch, Launch | None) or isinstance(args, str):
             raise Error("Write a step as kd.Step('entry', kd.Launch(...), ['name', np.int32(1), ...]).")
-        args = None if args is None else as_passed(args, f"`args` of the step {entry!r}")
-        vars(self).update(entry=entry, launch=launch or Launch(), args=args)
+        args = None if args is None else as_passing(args, f"`args` of the step {entry!r}")
+        own = {key: as_constant(value) for key, value in named(constants, f"`constants` of the step {entry!r}").items()}
+        for key, value in own.items():
+            require_identifier(key, f"In the step {entry!r}, the constant")
+            if not isinstance(value, np.generic | np.dtype):
+                own[key] = plain(value, f"In the step {entry!r}, the constant {key}")
+        vars(self).update(entry=entry, launch=launch or Launch(), args=args, constants=tuple(own.items()))

@@ -1,7 +1,7 @@
 """How a kernel takes the problem's arguments: in which order, within which structs, and with what local memory."""
 
 import operator
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from kerndyno.spec.arguments import BufferArgument, as_scalar
 from kerndyno.spec.callbacks import Callback
 from kerndyno.spec.errors import Error
 from kerndyno.spec.expressions import Expression
+from kerndyno.spec.values import require_identifier
 
 _ROLE = "The size of a kd.Local"
 
@@ -52,6 +53,16 @@ class Struct:
 
 
 Passed = str | np.generic | Local | Struct
+# In order, or by the names of a WGSL source's variables.
+Passing = Sequence[Passed] | Mapping[str, Passed]
+
+
+def as_passing(given: object, what: str) -> Passing:
+    if not isinstance(given, Mapping):
+        return as_passed(given, what)
+    for name in given:
+        require_identifier(name, f"In {what}, the key")
+    return dict(zip(given, as_passed(given.values(), what), strict=True))
 
 
 def as_passed(given: object, what: str) -> tuple[Passed, ...]:

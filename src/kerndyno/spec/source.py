@@ -1,5 +1,7 @@
 """Kernel source text: its language, and reading it from a file."""
 
+import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from kerndyno.spec.errors import Error
@@ -9,7 +11,12 @@ LANGUAGES = {
     ".cpp": "cpp",
     ".cc": "cpp",
     ".cxx": "cpp",
+    ".h": "c",
+    ".hpp": "cpp",
+    ".hh": "cpp",
+    ".hxx": "cpp",
     ".cu": "cuda",
+    ".cuh": "cuda",
     ".wgsl": "wgsl",
     ".cl": "opencl",
     ".metal": "metal",
@@ -30,6 +37,27 @@ def language_of(path: Path | None, language: str | None) -> str:
 
 def needs_launch(language: str) -> bool:
     return language not in C_LANGUAGES
+
+
+def find_sources(patterns: Iterable[str | os.PathLike[str]], folder: Path, role: str) -> tuple[Path, ...]:
+    """Files of C and C++ by their paths from `folder`, in which `*` and `**` may stand for any names."""
+    found: list[Path] = []
+    for pattern in map(Path, patterns):
+        root = folder / pattern.anchor
+        try:
+            names = (
+                [folder / pattern] if (folder / pattern).exists() else sorted(root.glob(str(pattern).lstrip(os.sep)))
+            )
+        except ValueError as error:
+            raise Error(f"In {role}, {str(pattern)!r} is no pattern: {error}.") from None
+        if not names:
+            raise Error(f"In {role}, {folder / pattern} does not exist. Its path starts at the problem file's folder.")
+        for name in names:
+            if name.suffix.lower() not in (".c", ".cpp", ".cc", ".cxx"):
+                advice = "Give a folder of headers in include_dirs=, and anything that is built in libraries=."
+                raise Error(f"In {role}, {name.name} is no .c, .cpp, .cc or .cxx file. {advice}")
+            found.append(name)
+    return tuple({path.resolve(): path for path in found}.values())
 
 
 def read_source(path: Path) -> str:

@@ -1,12 +1,17 @@
-"""Checks what a kernel says about its tools: the options, the compiler and the environment."""
+"""Checks what a kernel says about its tools: the options, the compiler, the build and the environment."""
 
 import os
 import re
 import shlex
 from collections.abc import Iterable, Mapping
 from numbers import Real
+from pathlib import Path
 
 from kerndyno.spec.errors import Error
+
+# What `build` and `options` name to get a folder that only this build uses.
+BUILD_DIR = "build_dir"
+_OF_A_SHELL = ("&&", "||", "|", ";", ">", ">>", "<", "&", "2>&1")
 
 Words = tuple[str, ...]
 # Sorted by name. None unsets a variable.
@@ -28,6 +33,29 @@ def as_command(given: object, role: str) -> Words:
         return tuple(shlex.split(given))
     except ValueError as error:
         raise Error(f"{role} is {given!r}, which cannot be split into words: {error}. Give a list of them.") from None
+
+
+def as_commands(given: object, role: str) -> tuple[Words, ...]:
+    """One command, or a list of them if any of its items is itself a list."""
+    is_several = isinstance(given, list | tuple) and any(isinstance(item, list | tuple) for item in given)
+    commands = tuple(as_command(one, role) for one in (given if is_several else [given]))  # type: ignore[attr-defined]
+    for command in commands:
+        if not command:
+            raise Error(f"{role} has an empty command. Give one such as 'make' or ['make', 'lib'].")
+        if operators := [word for word in command if word in _OF_A_SHELL]:
+            raise Error(f"{role} has {operators[0]!r}, and no shell runs it. Give several commands as a list of lists.")
+    return commands
+
+
+def as_library(given: str | os.PathLike[str], role: str) -> Path | str:
+    """A file's path, or else a name for the linker to look up."""
+    if not isinstance(given, str) or re.search(r"/|\.(a|o|dylib|so(\.\d+)*)$", given):
+        return Path(given)
+    if not re.fullmatch(r"\w[\w.+-]*", given):
+        raise Error(
+            f"In {role}, {given!r} is no file such as 'libblur.a', and no name such as 'm'. Flags go in options=."
+        )
+    return given
 
 
 def as_variables(given: object, role: str) -> Variables:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from itertools import groupby
 
+from kerndyno.backends.cpu.libraries import with_advice
 from kerndyno.backends.macros import checked_entries, line_marker
 from kerndyno.backends.protocol import Call, Slot
 from kerndyno.backends.signatures import Kind, Parameter, describe, mismatch, place_of, require_argument_fit
@@ -217,7 +218,7 @@ def explain_failure(log: str, calls: Sequence[Call]) -> Exception:
     theirs = _without_glue(log)
     errors = [line for line in log.splitlines() if re.search(r"\berror: ", line)]
     if not errors or not errors[0].startswith("<"):
-        return CompileError(theirs)
+        return CompileError(with_advice(theirs))
     cause = re.sub("(function )?'?kerndyno_entry'?", "the kernel", errors[0].partition("error: ")[2])
     # For an error within an adaptor, gcc gives the argument's place just before it, and clang after it.
     at, before, after = r"<arguments (\d+)>:(\d+)", *log.split(errors[0], 1)

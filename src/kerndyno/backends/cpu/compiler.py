@@ -8,16 +8,23 @@ from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
+import xxhash
 
 from kerndyno.backends.cache import cache_folder, compile_cached
 from kerndyno.backends.cpu import calls, tools
+from kerndyno.backends.cpu.builds import Builder
 from kerndyno.backends.cpu.driver import Driver
+from kerndyno.backends.cpu.libraries import link_flags, with_advice
+from kerndyno.backends.cpu.objects import Object, Objects
 from kerndyno.backends.cpu.precompiled import PrecompiledHeaders
 from kerndyno.backends.cpu.toolchain import toolchain
 from kerndyno.backends.includes import own_unit
 from kerndyno.backends.macros import refuse_redefinition, with_constants
 from kerndyno.backends.protocol import Binary, Compiler, Inputs, Unit, Variant
 from kerndyno.spec.errors import CompileError, Error, Unsupported
+
+# The source of a build that only links. An empty one is an error in strict C.
+_NOTHING = "typedef int kerndyno_nothing;\n"
 
 
 class SystemCompiler(Compiler):
@@ -31,6 +38,8 @@ class SystemCompiler(Compiler):
         self._used: dict[tuple[str, tuple[str, ...]], str] = {}  # the name of each toolchain
         self._running: set[int] = set()
         self._cancelled = False
+        self._builder = Builder(self._running)
+        self._objects = Objects()
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -44,7 +53,7 @@ class SystemCompiler(Compiler):
 
     def caveats(self, unit: Unit) -> list[str]:
         chain = self._toolchain(unit.language, unit.compiler)
-        if "_OPENMP" in chain.macros or not re.search(r"[Pp]ragma\W+omp", unit.text):
+        if "_OPENMP" in chain.macros or not any(re.search(r"[Pp]ragma\W+omp", u.text) for u in (unit, *unit.sources)):
             return []
         return [f"{chain.name} has no OpenMP, so {unit.name} ran on one core. For clang, install libomp-dev."]
 
@@ -53,8 +62,16 @@ class SystemCompiler(Compiler):
         for group in list(self._running):
             tools.kill(group)
 
+    def prepare(self, variant: Variant, fresh: bool = False) -> None:
+        if build := variant.unit.build:
+            self._require_running()
+            self._builder.libraries(build, fresh)
+
     def translate(self, variant: Variant) -> str:
-        return self._text(variant, {})
+        unit = variant.unit
+        linked = [self._driver(source).digest for source in unit.sources], unit.libraries, unit.build
+        note = f"/* {xxhash.xxh3_128_hexdigest(repr(linked).encode())} */\n" * any(linked)
+        return note + self._text(variant, {})
 
     def compile(self, variant: Variant, inputs: Inputs | None = None) -> Binary:
         inputs = inputs or Inputs()
@@ -66,7 +83,7 @@ class SystemCompiler(Compiler):
             # An unclosed brace shows only in the glue that follows, so the source gets to speak for itself.
             alone, own_log = self._build(dataclasses.replace(variant, calls=()), inputs)
             if alone is None:
-                raise CompileError(own_log.strip())
+                raise CompileError(with_advice(own_log))
             raise calls.explain_failure(log, named)
         calls.require_fit(log, named)
         return built
@@ -87,7 +104,14 @@ class SystemCompiler(Compiler):
         return types
 
     def _driver(self, unit: Unit) -> Driver:
-        key = unit.language, unit.compiler, unit.folder, unit.include_dirs, unit.options
+        key = (
+            unit.language,
+            unit.compiler,
+            unit.folder,
+            unit.include_dirs,
+            unit.options,
+            bool(unit.libraries or unit.build),
+        )
         with self._lock:
             if key not in self._drivers:
                 self._drivers[key] = Driver(self._toolchain(unit.language, unit.compiler), unit, self._running)
@@ -95,20 +119,50 @@ class SystemCompiler(Compiler):
             return self._drivers[key]
 
     def _build(self, variant: Variant, inputs: Inputs) -> tuple[Binary | None, str]:
-        if self._cancelled:
-            raise Error("The run has ended.")
-        driver = self._driver(variant.unit)
-        text = self._text(variant, self._struct_types(variant, driver))
-        flags = [] if driver.toolchain.is_clang else self._headers.flags(variant, driver, inputs)
+        self._require_running()
+        unit, driver = variant.unit, self._driver(variant.unit)
+        objects = self._objects.of(variant, self._object_key, self._compile_object) if unit.sources else []
+        for one in objects:
+            inputs.add(one.inputs)
+        if failed := [one.log for one in objects if one.code is None]:
+            return None, "".join(failed)
+        text, flags = (_NOTHING, []) if objects else self._source(variant, driver, inputs)
+        libraries = [*(self._builder.libraries(unit.build) if unit.build else ()), *unit.libraries]
+        # Only a C++ compiler's own name makes it link that language's library.
+        has_cpp = any(one.language == "cpp" for one in (unit, *unit.sources))
+        links = link_flags([*libraries, *["stdc++"] * (has_cpp and (unit.language == "c" or bool(unit.compiler)))])
         with tempfile.TemporaryDirectory(dir=cache_folder("tmp")) as folder:
-            library = Path(folder) / "kernel.so"
-            built, log = driver.build(text, library, flags, inputs)
+            library, paths = Path(folder, "kernel.so"), [Path(folder, f"{at}.o") for at in range(len(objects))]
+            for path, one in zip(paths, objects, strict=True):
+                path.write_bytes(one.code or b"")
+            built, log = driver.build(text, library, flags, inputs, [*map(str, paths), *links])
+            log = "".join([*(one.log for one in objects), log])
             if not built:
+                for path, source in zip(paths, (unit, *unit.sources), strict=False):
+                    log = log.replace(str(path), source.name)
                 return None, log
             code = library.read_bytes()
             # No list names the libraries that a kernel opens for itself.
             inputs.incomplete |= bool(variant.calls) and b"\0dlopen\0" in code
-            return Binary(code, [{} for _ in variant.calls], driver.loaded_by(library, inputs)), log
+            return Binary(code, [{} for _ in variant.calls], driver.loaded_by(library, inputs, links)), log
+
+    def _source(self, variant: Variant, driver: Driver, inputs: Inputs) -> tuple[str, list[str]]:
+        """The text to compile, and the flags that it needs."""
+        text = self._text(variant, self._struct_types(variant, driver))
+        return text, [] if driver.toolchain.is_clang else self._headers.flags(variant, driver, inputs)
+
+    def _object_key(self, variant: Variant) -> str:
+        unit = variant.unit
+        return xxhash.xxh3_128_hexdigest(repr((unit.digest, unit.folder, self._text(variant, {}))).encode())
+
+    def _compile_object(self, variant: Variant) -> Object:
+        self._require_running()
+        driver, inputs = self._driver(variant.unit), Inputs()
+        return Object(*driver.compile_object(*self._source(variant, driver, inputs), inputs), inputs)
+
+    def _require_running(self) -> None:
+        if self._cancelled:
+            raise Error("The run has ended.")
 
     def _refuse_missing_arithmetic(self, variant: Variant, inputs: Inputs) -> None:
         """A source that compiles once its storage-only types are `float` failed only for want of them."""

@@ -38,7 +38,9 @@ class Driver:
         self._flags = [*toolchain.command, "-fPIC", "-fvisibility=hidden", "-pipe", "-fdiagnostics-color=never"]
         self._flags += [f"-I{directory}" for directory in unit.include_dirs]
         # gcc would list a header by its real path, and so hide a link that may later lead elsewhere.
-        self._flags += [] if toolchain.is_clang else ["-fno-canonical-system-headers", "-fno-use-linker-plugin"]
+        self._flags += [] if toolchain.is_clang else ["-fno-canonical-system-headers"]
+        # Only a library that was built with -flto needs the plugin.
+        self._flags += [] if toolchain.is_clang or unit.libraries or unit.build else ["-fno-use-linker-plugin"]
         self._linker_writes_list = sys.platform == "linux"
         self._resolved: dict[object, tuple[dict[str, str], set[str]] | None] = {}
         with tempfile.TemporaryDirectory(dir=cache_folder("tmp")) as scratch:
@@ -57,10 +59,15 @@ class Driver:
         )
         self.digest = xxhash.xxh3_128_hexdigest(repr(steering).encode())
 
-    def build(self, text: str, library: Path, flags: Sequence[str], inputs: Inputs) -> tuple[bool, str]:
-        """Whether the library was built, and the log. Its folder is for temporary files too."""
+    def build(
+        self, text: str, library: Path, flags: Sequence[str], inputs: Inputs, links: Sequence[str] = ()
+    ) -> tuple[bool, str]:
+        """Whether the library was built, and the log. Its folder is for temporary files too.
+
+        `links` are object files in that folder, and then the flags for other libraries.
+        """
         compiled, linked = library.with_name("compiled.d"), library.with_name("linked.d")
-        command = [*self._link_command(library), *flags, "-MD", "-MF", str(compiled), "-Wl,-t"]
+        command = [*self._link_command(library, links), *flags, "-MD", "-MF", str(compiled), "-Wl,-t"]
         asked = ["-Xlinker", f"--dependency-file={linked}"] * self._linker_writes_list
         done = self._run([*command, *asked], text, library.parent)
         if done.returncode and asked and "--dependency-file" in done.stderr:  # before binutils 2.35
@@ -72,10 +79,22 @@ class Driver:
         rules = self._rules_of_all(text, library.parent) if self.has_further_sources else _read(compiled)
         self._note_sources(rules, inputs, flags)
         if built:
-            self._note_linked(done.stdout, _read(linked), library.parent, words, inputs)
+            self._note_linked(done.stdout, _read(linked), library.parent, [*words, *links], inputs)
         elif _LINKING_FAILED.search(done.stderr):
             inputs.incomplete = True  # a linker that fails lists nothing
-        return built, done.stderr.encode(errors="surrogateescape").decode(errors="replace")
+        return built, tools.readable(done.stderr)
+
+    def compile_object(self, text: str, flags: Sequence[str], inputs: Inputs) -> tuple[bytes | None, str]:
+        """Its code, or None, and the log. From standard input, it would look for headers in another source's folder."""
+        with tempfile.TemporaryDirectory(dir=cache_folder("tmp")) as scratch:
+            source, built, listed = (Path(scratch, name) for name in ("source", "source.o", "source.d"))
+            source.write_text(text, encoding="utf-8", errors="surrogateescape")
+            command = [*self._flags, "-c", str(source), "-x", "none", "-o", str(built), *self._unit.options, *flags]
+            quiet = ["-Qunused-arguments"] * self.toolchain.is_clang  # the options for the linker
+            done = self._run([*command, *quiet, "-MD", "-MF", str(listed)], "", scratch)
+            self._note_options(text, inputs)
+            self._note_sources(_read(listed), inputs, [str(source), *flags])
+            return built.read_bytes() if done.returncode == 0 and built.exists() else None, tools.readable(done.stderr)
 
     def diagnose(self, text: str) -> str:
         """What the compiler has to say about a text, without building it."""
@@ -89,10 +108,10 @@ class Driver:
         self._note_sources(_read(listed), inputs, [str(header)])
         return done.returncode == 0
 
-    def loaded_by(self, library: Path, inputs: Inputs) -> dict[str, str]:
+    def loaded_by(self, library: Path, inputs: Inputs, links: Sequence[str] = ()) -> dict[str, str]:
         """The digests of the shared libraries that a built one will load, which need not be those that it linked."""
-        # The loader is asked once for all the builds that name the same libraries.
-        names = _library_names(library.read_bytes())
+        # The loader is asked once for all the builds that name the same libraries in the same places.
+        names = _library_names(library.read_bytes()), *links
         if names not in self._resolved:
             self._resolved[names] = loader.resolve(library)
         if not (resolved := self._resolved[names]):
@@ -108,8 +127,8 @@ class Driver:
         """For a source on stdin. `-x none` lets the suffixes of any further files say what those are."""
         return [*self._flags, "-", "-x", "none", *flags]
 
-    def _link_command(self, library: Path) -> list[str]:
-        return self._command("-o", str(library), "-shared", *self._unit.options, "-lm", *NO_UNDEFINED)
+    def _link_command(self, library: Path, links: Sequence[str] = ()) -> list[str]:
+        return self._command("-o", str(library), "-shared", *links, *self._unit.options, "-lm", *NO_UNDEFINED)
 
     def _run(self, command: Sequence[str], text: str, scratch: Path | str) -> subprocess.CompletedProcess[str]:
         return tools.run(command, text, self._unit.folder, self._running, TMPDIR=str(scratch))

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from kerndyno.backends.cpu.tools import run
-from kerndyno.spec.errors import Error
+from kerndyno.backends.protocol import NeedsNewProcess
 
 # Their threads outlive the kernel that started them, and would run on in code that is gone.
 _THREAD_POOLS = (
@@ -62,7 +62,12 @@ def load(path: str, libraries: Mapping[str, str]) -> ctypes.CDLL:
         free = (space for space in _namespaces if not _clashes(space, libraries))
         if (space := next(free, None)) is None:
             space = _new_namespace(_clashes(_MAIN, libraries))
-        handle = _open(space, path)
+        try:
+            handle = _open(space, path)
+        except OSError as error:
+            if space == _MAIN or "TLS" not in str(error):
+                raise
+            raise _still_loaded(_clashes(_MAIN, libraries)) from None  # namespaces share little thread-local storage
         _namespaces[space] |= libraries
         for name in _THREAD_POOLS:
             _if_loaded(space, name)  # and never closed
@@ -87,12 +92,16 @@ def _new_namespace(clashes: list[str]) -> int:
     try:
         handle, space = _open(_NEW, "libc.so.6"), ctypes.c_long()
     except (OSError, AttributeError):  # there are only a few, and only in glibc
-        raise Error(
-            f"An older {clashes[0]} is still loaded in this process. Drop the programs that use it, or restart Python."
-        ) from None
+        raise _still_loaded(clashes) from None
     _process.dlinfo(ctypes.c_void_p(handle), _RTLD_DI_LMID, ctypes.byref(space))
     _namespaces[space.value] = {}
     return space.value
+
+
+def _still_loaded(clashes: list[str]) -> NeedsNewProcess:
+    return NeedsNewProcess(
+        f"An older {clashes[0]} is still loaded in this process. Drop the programs that use it, or restart Python."
+    )
 
 
 def _if_loaded(space: int, name: str) -> int | None:

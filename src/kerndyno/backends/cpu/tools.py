@@ -33,12 +33,17 @@ def run(
         try:
             output, log = process.communicate(text, TIMEOUT_S)
         except subprocess.TimeoutExpired:
-            raise CompileError(f"error: the compiler did not finish within {TIMEOUT_S} s") from None
+            raise CompileError(f"error: {Path(command[0]).name} did not finish within {TIMEOUT_S} s") from None
         finally:
             running.discard(process.pid)
             if process.returncode is None:
                 kill(process.pid)
     return subprocess.CompletedProcess(command, process.returncode, output, log)
+
+
+def readable(output: str) -> str:
+    """Without the bytes that are not UTF-8."""
+    return output.encode(errors="surrogateescape").decode(errors="replace")
 
 
 def kill(group: int) -> None:

@@ -41,7 +41,6 @@ FLOP_PER_STEP = 128
 # Every API can bind a buffer at a multiple of this.
 _BINDING_STEP = 4096
 _ENTRIES = ("fill", "copy", "differ", "evict", "busy", "nothing")
-_WORDS = np.dtype(np.uint32)
 
 
 class _OwnStream(str):
@@ -107,6 +106,8 @@ class Support:
             yield [region.part(done - start, end + -end % VECTOR_BYTES) for region in regions], start, end
 
     def _launch(self, entry: str, threads: int, *args: Region | np.generic) -> Dispatch:
-        slots = tuple(Slot("", _WORDS, True) if isinstance(a, Region) else Slot("", a.dtype, False) for a in args)
+        slots = tuple(
+            Slot("", np.dtype(np.uint8), True) if isinstance(a, Region) else Slot("", a.dtype, False) for a in args
+        )
         launch = Launch.cover(threads, self._block, stream=_OwnStream()).folded()
         return Dispatch(self._module, _ENTRIES.index(entry), Call(entry, slots), launch, args)

@@ -73,14 +73,16 @@ class WgslCompiler(Compiler):
             if feature not in self._info.features and re.search(sign, f"{code}\n{added}"):
                 lacking.append(f"This adapter lacks {feature}.")
         parts = {"name": variant.unit.name, "text": f"{text}\n{added}\n", "overrides": overrides}
-        return json.dumps(
-            {**parts, "entries": [call.entry for call in variant.calls], "lacking": lacking, "clashes": clashes}
-        )
+        # The names decide what is bound where, so they must be in every key.
+        calls = [
+            {"entry": call.entry, "names": [slot.name for slot in call.slots or ()], "matching": call.matching}
+            for call in variant.calls
+        ]
+        return json.dumps({**parts, "calls": calls, "lacking": lacking, "clashes": clashes})
 
     def compile(self, variant: Variant, inputs: Inputs | None = None) -> Binary:
         """WGSL has no includes, so there are no inputs to note."""
-        translated = self.translate(variant)
-        parts = json.loads(translated)
+        parts = json.loads(self.translate(variant))
         if parts["lacking"]:
             raise Unsupported(" ".join(parts["lacking"]))
         for name in parts["clashes"]:
@@ -88,7 +90,8 @@ class WgslCompiler(Compiler):
                 f"error: {variant.unit.name} declares {name} itself, so the value given for it has no effect. "
                 "Remove that declaration, or make it an override."
             )
-        return Binary(translated.encode(), [{"entry": call.entry} for call in variant.calls])
+        calls = parts.pop("calls")
+        return Binary(json.dumps({**parts, "entries": [call["entry"] for call in calls]}).encode(), calls)
 
 
 def _without_subgroups(directive: re.Match[str]) -> str:

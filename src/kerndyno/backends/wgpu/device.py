@@ -21,7 +21,7 @@ from kerndyno.spec.launch import Triple
 # Transfers pass through staging memory, which is kept this small.
 _TRANSFER_BYTES = 2**26
 
-WgpuLaunch = tuple[Any, Any, Triple]
+WgpuLaunch = tuple[Any, list[Any], Triple]
 
 
 class WgpuDevice(QueuedDevice):
@@ -103,8 +103,9 @@ class WgpuDevice(QueuedDevice):
 def _encode(encoder: Any, launches: Sequence[WgpuLaunch], marks: dict[str, Any] | None) -> None:
     if launches:
         compute = encoder.begin_compute_pass(timestamp_writes=marks)
-        for pipeline, bindings, grid in launches:
+        for pipeline, groups, grid in launches:
             compute.set_pipeline(pipeline)
-            compute.set_bind_group(0, bindings)
+            for number, group in enumerate(groups):
+                compute.set_bind_group(number, group)
             compute.dispatch_workgroups(*grid)
         compute.end()

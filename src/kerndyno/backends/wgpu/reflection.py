@@ -63,6 +63,7 @@ class Reflection:
         self.variables: dict[str, Variable] = {}
         self.overrides: dict[str, Override] = {}
         self._structs: dict[str, list[tuple[dict[str, list[str]], str]]] = {}
+        self._members: dict[str, tuple[str, ...]] = {}
         self._aliases: dict[str, str] = {}
         self._named_by: dict[str, set[str]] = {}
         for declaration in _declarations(without_comments(text)):
@@ -72,7 +73,8 @@ class Reflection:
                 if "compute" in attributes:
                     self.entries[function[1]] = attributes["workgroup_size"]
             elif struct := re.match(r"struct\s+(\w+)\s*\{(.*)\}", rest, re.DOTALL):
-                members = map(_split_attributes, _split(struct[2]))
+                members = [*map(_split_attributes, _split(struct[2]))]
+                self._members[struct[1]] = tuple(member.partition(":")[0].strip() for _, member in members)
                 self._structs[struct[1]] = [(marks, member.partition(":")[2].strip()) for marks, member in members]
             elif alias := re.match(r"alias\s+(\w+)\s*=(.*)", rest, re.DOTALL):
                 self._aliases[alias[1]] = alias[2].strip()
@@ -90,6 +92,10 @@ class Reflection:
             reached |= new
             pending += new
         return [variable for name, variable in self.variables.items() if name in reached]
+
+    def members(self, kind: str) -> tuple[str, ...]:
+        """Their names, if this type is a struct."""
+        return self.members(self._aliases[kind]) if kind in self._aliases else self._members.get(kind, ())
 
     def expressions(self, entries: Sequence[str]) -> list[str]:
         """The place of every variable, and the sizes that these entries depend on.

@@ -6,25 +6,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from kerndyno.backends.limits import require_within_limits
 from kerndyno.backends.protocol import Binary, Call, DeviceInfo, Dispatch, Region
 from kerndyno.backends.queued.device import PADDING_BYTES
-from kerndyno.backends.signatures import Parameter, describe, mismatch, parameter_of, require_argument_fit
+from kerndyno.backends.signatures import mismatch
 from kerndyno.backends.wgpu.adapters import refused_as
-from kerndyno.backends.wgpu.compiler import TYPES
+from kerndyno.backends.wgpu.bindings import Binding, Matched, Matcher, packed
 from kerndyno.backends.wgpu.reflection import Layout, Reflection, Variable
 from kerndyno.spec.errors import CompileError, InvalidLaunch, suggest
 
 
 @dataclass(frozen=True)
 class LinkedEntry:
-    """The pipeline of one entry. `bound` holds the variables that it uses, by binding."""
+    """The pipeline of one entry, and the layout of each group up to the last that it uses."""
 
     handle: Any
-    bindings: Any
-    bound: dict[int, tuple[Variable, Layout]]
+    layouts: list[Any]
 
 
 class Shader:
@@ -35,6 +32,7 @@ class Shader:
         self._module = self._compile(self._text)
         self._source = Reflection(self._text)
         self._pipelines: dict[str, LinkedEntry] = {}
+        self._matched: dict[Call, Matched] = {}
         entries = [call["entry"] for call in binary.calls]
         for entry in entries:
             if entry not in self._source.entries:
@@ -50,7 +48,7 @@ class Shader:
 
     def inspect(self, dispatch: Dispatch, info: DeviceInfo) -> dict[str, float]:
         entry, launch = dispatch.call.entry, dispatch.launch
-        self._require_fit(dispatch.call)
+        matched = self._match(dispatch.call)
         used = self._source.used_by(entry)
         # WebGPU counts each variable as a multiple of 16 bytes.
         sizes = [self._layout(variable).size for variable in used if variable.space == "workgroup"]
@@ -63,7 +61,10 @@ class Shader:
         require_within_limits(launch, shared_bytes, info)
         if (stored := sum(variable.space == "storage" for variable in used)) > (most := info.limits["max_buffers"]):
             raise InvalidLaunch(f"{stored} buffers are past the limit max_buffers = {most}. Join some of them.")
-        for slot, arg in zip(dispatch.call.slots or (), dispatch.args, strict=True):
+        for binding, (position, *_) in matched.items():
+            if binding.place[0] >= (most := self._device.limits["max-bind-groups"]):
+                raise InvalidLaunch(f"{binding}, is past this device's limit of {most} groups.")
+            slot, arg = (dispatch.call.slots or ())[position], dispatch.args[position]
             if isinstance(arg, Region) and arg.nbytes > (most := info.limits["max_buffer_bytes"]):
                 raise InvalidLaunch(
                     f"The {arg.nbytes} bytes of {slot.name} are past the limit max_buffer_bytes = {most}. "
@@ -74,61 +75,43 @@ class Shader:
 
     def pipeline(self, entry: str) -> LinkedEntry:
         if entry not in self._pipelines:
-            bound = {binding: (v, self._layout(v)) for binding, v in self._bound(entry).items()}
-            kinds = {
-                b: "uniform" if v.space == "uniform" else "storage" if v.writable else "read-only-storage"
-                for b, (v, _) in bound.items()
-            }
-            entries = [{"binding": b, "visibility": "COMPUTE", "buffer": {"type": kind}} for b, kind in kinds.items()]
+            used = self._bindings(entry)
+            groups: list[list[Any]] = [[] for _ in range(1 + max((one.place[0] for one in used), default=0))]
+            for one in used:
+                space, (group, number) = one.variable.space, one.place
+                kind = "uniform" if space == "uniform" else "storage" if one.variable.writable else "read-only-storage"
+                groups[group].append({"binding": number, "visibility": "COMPUTE", "buffer": {"type": kind}})
             with refused_as(CompileError):
-                bindings = self._device.create_bind_group_layout(entries=entries)
-                layout = self._device.create_pipeline_layout(bind_group_layouts=[bindings])
-                self._pipelines[entry] = LinkedEntry(
-                    self._link(self._module, entry, layout, self._overrides), bindings, bound
-                )
+                layouts = [self._device.create_bind_group_layout(entries=entries) for entries in groups]
+                layout = self._device.create_pipeline_layout(bind_group_layouts=layouts)
+                self._pipelines[entry] = LinkedEntry(self._link(self._module, entry, layout, self._overrides), layouts)
         return self._pipelines[entry]
 
-    def bind(self, dispatch: Dispatch) -> Any:
-        """A bind group: the buffers in order, then the scalars."""
-        pipeline, entries = self.pipeline(dispatch.call.entry), []
-        buffers = [arg for arg in dispatch.args if isinstance(arg, Region)]
+    def bind(self, dispatch: Dispatch) -> list[Any]:
+        """A bind group for each group, empty where the entry uses none of it."""
+        layouts = self.pipeline(dispatch.call.entry).layouts
+        groups: list[list[Any]] = [[] for _ in layouts]
         with refused_as(InvalidLaunch):
-            for binding, (_, layout) in pipeline.bound.items():
-                if binding < len(buffers):
-                    region = buffers[binding]
-                    resource = {"buffer": region.memory, "offset": region.offset, "size": _bound_bytes(region, layout)}
+            for binding, positions in self._match(dispatch.call).items():
+                if isinstance(region := dispatch.args[positions[0]], Region):
+                    size = _bound_bytes(region, binding.layout)
+                    resource = {"buffer": region.memory, "offset": region.offset, "size": size}
                 else:
-                    data = _pack([arg for arg in dispatch.args if not isinstance(arg, Region)], layout)
+                    data = packed([dispatch.args[position] for position in positions], binding.layout)
                     resource = {"buffer": self._device.create_buffer_with_data(data=data, usage="UNIFORM|STORAGE")}
-                entries.append({"binding": binding, "resource": resource})
-            return self._device.create_bind_group(layout=pipeline.bindings, entries=entries)
+                groups[binding.place[0]].append({"binding": binding.place[1], "resource": resource})
+            create = self._device.create_bind_group
+            return [create(layout=layout, entries=entries) for layout, entries in zip(layouts, groups, strict=True)]
 
-    def _require_fit(self, call: Call) -> None:
-        slots, bound = call.slots or (), self._bound(call.entry)
-        buffers = [position for position, slot in enumerate(slots) if slot.is_buffer]
-        scalars = [position for position, slot in enumerate(slots) if not slot.is_buffer]
-        declared = {self._place(variable) for variable in self._source.variables.values()}
-        for variable in self._source.used_by(call.entry):
-            group, binding = self._place(variable)
-            if variable.space != "workgroup" and (
-                group or not variable.space or binding >= len(buffers) + bool(scalars)
-            ):
-                raise mismatch(call, f"no argument goes to {variable.name}, at group {group} and binding {binding}")
-        for binding, position in enumerate(buffers):
-            if (0, binding) not in declared:
-                raise mismatch(call, f"it declares nothing at binding {binding}, for {describe(slots[position])}")
-            if binding in bound:
-                if bound[binding].space == "uniform" and scalars and (0, len(buffers)) not in declared:
-                    raise mismatch(call, f"its scalars are at binding {binding}, behind only {binding} buffers")
-                require_argument_fit(call, position, _element(self._layout(bound[binding])))
-        if variable_of_scalars := bound.get(len(buffers)):
-            layout, name = self._layout(variable_of_scalars), variable_of_scalars.name
-            if layout.stride:
-                raise mismatch(call, f"{name}, at binding {len(buffers)}, is a buffer and was given the scalars")
-            wanted = [kind for _, kind in layout.scalars()]
-            given = [leaf for position in scalars for leaf in _leaves(np.zeros((), slots[position].dtype)[()])]
-            if len(given) != len(wanted) or not all(map(_scalar_fits, given, wanted)):
-                raise mismatch(call, f"its scalars, in {name}, are {', '.join(wanted)}")
+    def _match(self, call: Call) -> Matched:
+        if call not in self._matched:
+            for variable in self._source.used_by(call.entry):
+                if not variable.space:
+                    raise mismatch(call, f"{variable.name} is a texture or a sampler, which no argument can be")
+            variables = [one for one in self._source.variables.values() if "binding" in one.attributes]
+            declared, known = set(map(self._place, variables)), {variable.name for variable in variables}
+            self._matched[call] = Matcher(call, self._bindings(call.entry), declared, known).match()
+        return self._matched[call]
 
     def _require_held(self, name: str) -> None:
         """wgpu silently truncates a value for an integer override, and takes any but 0 for true."""
@@ -144,12 +127,11 @@ class Shader:
                 f"error: the override {name} is {what}, so it cannot be {value:.15g}. Give {wanted}, or make it an f32."
             )
 
-    def _bound(self, entry: str) -> dict[int, Variable]:
-        return {self._place(v)[1]: v for v in self._source.used_by(entry) if v.space in ("storage", "uniform")}
+    def _bindings(self, entry: str) -> list[Binding]:
+        used = (one for one in self._source.used_by(entry) if one.space in ("storage", "uniform"))
+        return [Binding(one, self._place(one), self._layout(one), self._source.members(one.type)) for one in used]
 
     def _place(self, variable: Variable) -> tuple[int, int]:
-        if "binding" not in variable.attributes:
-            return -1, -1
         return self._values[variable.attributes["group"][0]], self._values[variable.attributes["binding"][0]]
 
     def _layout(self, variable: Variable) -> Layout:
@@ -209,28 +191,3 @@ def _bound_bytes(region: Region, layout: Layout) -> int:
     if layout.stride and layout.size - layout.head <= PADDING_BYTES and region.nbytes >= layout.head:
         nbytes = max(layout.size, region.nbytes + (layout.head - region.nbytes) % layout.stride)
     return nbytes + -nbytes % 4
-
-
-def _element(layout: Layout) -> Parameter:
-    """Words, vectors and structs take any buffer."""
-    scalar = layout.parts[0][1].scalar if layout.stride and not layout.head else layout.scalar
-    names = {spelling: name for name, (spelling, _) in TYPES.items() if spelling != "u32"}
-    return parameter_of(True, names.get(scalar))
-
-
-def _leaves(value: Any) -> list[np.generic]:
-    """A record counts as its fields."""
-    if value.dtype.names:
-        return [leaf for name in value.dtype.names for item in np.ravel(value[name]) for leaf in _leaves(item)]
-    return [np.uint32(value) if isinstance(value, np.bool_) else value]
-
-
-def _scalar_fits(value: np.generic, kind: str) -> bool:
-    return TYPES.get(value.dtype.name, ("",))[0].replace("i", "u") == kind.replace("i", "u")
-
-
-def _pack(scalars: Sequence[np.generic], layout: Layout) -> bytes:
-    data = bytearray(layout.size + -layout.size % 16)
-    for (offset, _), leaf in zip(layout.scalars(), (leaf for value in scalars for leaf in _leaves(value)), strict=True):
-        data[offset : offset + leaf.itemsize] = leaf.tobytes()
-    return bytes(data)

@@ -108,9 +108,13 @@ class Agent:
 
     def describe(self, unit: Unit) -> tuple[list[str], str, str]:
         """Its caveats, a key to the toolchain of its language, and the compiler's name."""
-        blank = Variant(Unit("", "", unit.language, Path(self._root.anchor), (), (), {}, ""), {}, ())
-        key = cache.variant_key(self._compiler, blank)
+        key = self._toolchain(unit.language, ())
         return self._compiler.caveats(self._units[uploads.label_of(unit)]), key, self._compiler.name
+
+    def toolchains(self, unit: Unit) -> tuple[str, str]:
+        """A key to all those that it needs, and the compiler's name."""
+        keys = {self._toolchain(one.language, one.compiler) for one in (unit, *unit.sources)}
+        return " ".join(sorted(keys)), self._compiler.name
 
     def are_current(self, spec: TrialSpec, dependencies: dict[str, str]) -> bool:
         here = moved(dependencies, lambda name: name.replace(_COPIES, str(self._root)))
@@ -143,6 +147,10 @@ class Agent:
     def rest(self) -> None:
         self._cases.clear()
         self._evaluator.rest()
+
+    def _toolchain(self, language: str, compiler: tuple[str, ...]) -> str:
+        blank = Unit("", "", language, Path(self._root.anchor), (), (), {}, "", compiler=compiler)
+        return cache.variant_key(self._compiler, Variant(blank, {}, ()))
 
     def _state(self, data: CaseData) -> tuple[int, Error | None]:
         return self._evaluator.generation, data.check_error

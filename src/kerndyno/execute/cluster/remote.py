@@ -23,7 +23,7 @@ class Tools:
     """As a pool's first primary has them, so that the keys of its trials do not change with the primary."""
 
     libraries: dict[str, str]
-    toolchains: dict[str, str] = field(default_factory=dict)  # by language
+    toolchains: dict[str, str] = field(default_factory=dict)  # by language, or by the label of a unit
     compiler_name: str = ""
 
 
@@ -50,9 +50,19 @@ class DaskEvaluator:
 
     def key(self, spec: TrialSpec) -> str:
         variant = spec.variant
+        if build := variant.unit.build:
+            raise Error(f"{build.role} cannot run on a cluster. Run it yourself and leave it out, or tune here.")
         tools = self._tools.libraries if spec.binary else self._tools.toolchains[variant.unit.language]
         source = variant.unit.digest if spec.binary else label_of(variant.unit)
-        return digest(tools, source, variant.constants, variant.calls)
+        return digest(tools, source, variant.constants, variant.calls, *self._further_tools(variant.unit))
+
+    def _further_tools(self, unit: Unit) -> list[str]:
+        """For a unit that needs more than the usual compiler of its language."""
+        if not unit.compiler and not unit.sources:
+            return []
+        if (label := label_of(unit)) not in self._tools.toolchains:
+            self._tools.toolchains[label], self._tools.compiler_name = self.link.call("toolchains", unit)
+        return [self._tools.toolchains[label]]
 
     def are_current(self, spec: TrialSpec, dependencies: Mapping[str, str]) -> bool:
         if (key := digest(dependencies)) not in self._current:

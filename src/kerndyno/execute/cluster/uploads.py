@@ -1,4 +1,4 @@
-"""The user's files that travel with a job: the headers of its kernels, and the modules behind its callbacks."""
+"""The user's files that travel with a job: its kernels' headers and libraries, and the modules behind its callbacks."""
 
 import dataclasses
 import importlib
@@ -9,6 +9,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 
 from kerndyno.backends import options
+from kerndyno.backends.cpu.libraries import with_aliases
 from kerndyno.backends.includes import further_folders, is_current, make_unit
 from kerndyno.backends.manifests import HEADER_NAME
 from kerndyno.backends.protocol import Unit
@@ -32,29 +33,35 @@ class Headers:
 
 def label_of(unit: Unit) -> str:
     """The same text in another folder may find other files."""
-    return digest(unit.digest, unit.folder, unit.include_dirs)
+    return digest(unit.digest, unit.folder, unit.include_dirs, *unit.libraries)
 
 
 def pack_headers(unit: Unit) -> Headers:
+    units = unit, *unit.sources
     try:
-        wider = _with_likely_files(unit)
-        files = {path: path.read_bytes() for path in (*unit.headers, *wider.headers)}
+        wider = [*map(_with_likely_files, units)]
+        libraries = [path for one in unit.libraries if isinstance(one, Path) for path in with_aliases(one)]
+        paths = [*(path for one in (*units, *wider) for path in one.headers), *map(Path.resolve, libraries)]
+        files = {path: path.read_bytes() for path in paths}
     except OSError:
-        wider = None
+        wider = []
     if not wider or not is_current(unit):
         raise Error(f"A header of {unit.name} was edited while it was in use. Run again.")
-    steps = {step for path in (*unit.routes, *wider.routes, *wider.include_dirs) for step in (path, *path.parents)}
+    routes = [route for one in units for route in one.routes]
+    ends = [*routes, *libraries, *(path for one in wider for path in (*one.routes, *one.include_dirs))]
+    steps = {step for path in ends for step in (path, *path.parents)}
     links = {step.parent.resolve() / step.name: step.resolve() for step in steps if step.is_symlink()}
-    texts = [*files.values(), *map(os.fsencode, (unit.text, *unit.options))]
+    texts = [*(files[path] for one in (*units, *wider) for path in one.headers), *map(os.fsencode, unit.options)]
+    texts += [os.fsencode(one.text) for one in units]
     outside = [folder for folder in further_folders(unit.options) if folder.is_absolute()]
 
     def is_pinned(route: Path) -> bool:
-        is_included = any(map(route.is_relative_to, unit.include_dirs))
+        is_included = any(route.is_relative_to(folder) for one in units for folder in one.include_dirs)
         found_outside = not is_included and any(map(route.is_relative_to, outside))
         return found_outside or any(os.fsencode(route) in text for text in texts)
 
     folders = {step.resolve() for step in steps if step.is_dir()}
-    return Headers(files, folders, links, {route.resolve() for route in unit.routes if is_pinned(route)})
+    return Headers(files, folders, links, {route.resolve() for route in routes if is_pinned(route)})
 
 
 def _with_likely_files(unit: Unit) -> Unit:
@@ -90,13 +97,19 @@ def unpack_headers(unit: Unit, headers: Headers, root: Path) -> Unit:
                 f"{unit.name} reaches {path} by an absolute path or through CPATH, and that file is missing or "
                 "different here. Add its folder to include_dirs, and include it by a relative name."
             )
-    return dataclasses.replace(
-        unit,
-        folder=here(unit.folder),
-        include_dirs=tuple(map(here, unit.include_dirs)),
-        headers={here(path): here(path).stat().st_mtime_ns for path in unit.headers},
-        routes=(),
-    )
+
+    def copy_of(unit: Unit) -> Unit:
+        return dataclasses.replace(
+            unit,
+            folder=here(unit.folder),
+            include_dirs=tuple(map(here, unit.include_dirs)),
+            headers={here(path): here(path).stat().st_mtime_ns for path in unit.headers},
+            routes=(),
+            sources=tuple(map(copy_of, unit.sources)),
+            libraries=tuple(here(one) if isinstance(one, Path) else one for one in unit.libraries),
+        )
+
+    return copy_of(unit)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,36 @@
+"""Library files: how they are linked, and the other names that they go by."""
+
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+_ADVICE = [
+    (r"undefined reference to .(?!std::|operator |__cxa|__gxx)", "Give what defines it in sources= or libraries=."),
+    (r"undefined reference to .(std::|operator |__cxa|__gxx)", 'A library in C++ needs "stdc++" in libraries= too.'),
+    (r"recompile with -fPIC", "In CMake, set CMAKE_POSITION_INDEPENDENT_CODE=ON."),
+]
+
+
+def link_flags(libraries: Sequence[Path | str]) -> list[str]:
+    """A string is a name for the linker to look up. Archives may need each other in any order."""
+    flags = [str(one) if isinstance(one, Path) else f"-l{one}" for one in libraries]
+    if flags and sys.platform == "linux":
+        flags = ["-Wl,--push-state,--no-as-needed,--start-group", *flags, "-Wl,--end-group,--pop-state"]
+    folders = dict.fromkeys(one.parent for one in libraries if isinstance(one, Path) and _is_shared(one))
+    return [*flags, *(word for folder in folders for word in ("-Xlinker", "-rpath", "-Xlinker", str(folder)))]
+
+
+def with_advice(log: str) -> str:
+    """The log of a failed build, and what to do about the linker's complaints in it."""
+    return "\n".join([log.strip(), *(advice for sign, advice in _ADVICE if re.search(sign, log))])
+
+
+def with_aliases(library: Path) -> list[Path]:
+    """It, and the links beside it to the same file. The loader may ask for libx.so as libx.so.1."""
+    others = library.parent.iterdir() if _is_shared(library) else ()
+    return sorted({library, *(path for path in others if _is_shared(path) and path.resolve() == library.resolve())})
+
+
+def _is_shared(path: Path) -> bool:
+    return bool(re.search(r"\.(so(\.\d+)*|dylib)$", path.name))

@@ -1,0 +1,172 @@
+"""Kernels of several files, with libraries, or with a build of their own."""
+
+import shutil
+import subprocess
+
+import pytest
+from kit import TWICE, statuses, tune, twice, twice_problem
+
+import kerndyno as kd
+
+HEADER = "#pragma once\nvoid k(const float* x, float* y, int n);\nfloat factor(void);\n"
+LOOP = "void k(const float* x, float* y, int n) { for (int i = 0; i < n; i++) y[i] = factor() * x[i]; }\n"
+MAKEFILE = """OUT = .
+$(OUT)/libk.so: $(OUT)/k.o $(OUT)/factor.o
+\t$(CC) -shared -Wl,-soname,libk.so.1 -o $@.1 $^ && ln -sf libk.so.1 $@
+$(OUT)/%.o: src/%.c
+\t$(CC) -fPIC -I. $(CFLAGS) -c -o $@ $< && echo $< >> compiled
+"""
+ONCE = kd.Timing(runs=1, warmup=0)
+needs_make = pytest.mark.skipif(not shutil.which("make"), reason="make is not installed")
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "src").mkdir()
+    (tmp_path / "k.h").write_text(HEADER)
+    (tmp_path / "src/k.c").write_text(f'#include "k.h"\n{LOOP}')
+    (tmp_path / "Makefile").write_text(MAKEFILE)
+    set_factor(tmp_path, "FACTOR")
+    return tmp_path
+
+
+def set_factor(project, value):
+    (project / "src/factor.c").write_text(f"float factor(void) {{ return {value}; }}\n")
+
+
+def problem(project, arguments):
+    """As a file, because paths start at its folder."""
+    file = project / "problem.py"
+    kernel = f"kd.Kernel('k.h', {arguments})"
+    file.write_text(f"import kerndyno as kd, kit\nproblem = kit.twice_problem([{kernel}])\n")
+    return file
+
+
+def test_only_the_source_that_uses_a_parameter_is_compiled_again(project):
+    (wrapper := project / "cc").write_text(
+        f'#!/bin/sh\nfor word; do case $word in */source) cat "$word" >> {project}/log;; esac; done\nexec cc "$@"'
+    )
+    wrapper.chmod(0o755)
+    file = problem(project, "sources=['src/*.c'], params={'FACTOR': [1, 2, 3]}, compiler='./cc'")
+    assert statuses(tune(file), "FACTOR") == {1: "wrong", 2: "ok", 3: "wrong"}
+    log = (project / "log").read_text()
+    assert (log.count("return FACTOR"), log.count("factor() * x")) == (3, 1)
+
+
+def test_an_edit_to_a_source_or_its_header_outdates_the_store(project):
+    (project / "src/value.h").write_text("#define VALUE 2\n")
+    (project / "value.h").write_text("#error a source's own folder comes first\n")
+    (project / "src/factor.cpp").write_text(
+        '#include <vector>\n#include "value.h"\nextern "C" float factor() { return std::vector<int>(VALUE).size(); }'
+    )
+    file = problem(project, "sources=['src/k.c', 'src/factor.cpp'], options=['-std=c11', '-std=c++17']")
+    assert kd.bench(file, timing=ONCE).trials[0].status == "ok"
+    (project / "src/value.h").write_text("#define VALUE 3\n")
+    assert kd.bench(file, timing=ONCE).trials[0].status == "wrong"
+    (project / "src/factor.cpp").write_text("\nnonsense\n")
+    assert "src/factor.cpp:2:" in kd.bench(file, timing=ONCE).trials[0].message
+
+
+def test_a_parameter_reaches_a_source_by_pasting_or_through_a_system_header(project):
+    (project / "src/factor.c").write_text(
+        "#define JOIN(a, b) a##b\n#include <k.h>\n#include <assert.h>\n"
+        "float factor(void) { int one = 1; assert(!--one); return one * JOIN(FAC, TOR); }"
+    )
+    file = problem(project, "sources=['src/*.c'], params={'FACTOR': [2, 3]}, constants={'NDEBUG': 1}")
+    assert statuses(tune(file), "FACTOR") == {2: "ok", 3: "wrong"}
+
+
+@pytest.mark.parametrize("library", ["libk.a", "libk.so"])
+def test_a_rebuilt_library_outdates_the_store(project, library):
+    (project / "lib").mkdir()
+    file = problem(project, f"libraries=['lib/{library}', 'm']")
+    for factor, status in ((2, "ok"), (3, "wrong")):
+        subprocess.run(["cc", "-c", "-fPIC", "-I.", f"-DFACTOR={factor}", "src/k.c", "src/factor.c"], cwd=project)
+        command = ["ar", "rc"] if library == "libk.a" else ["cc", "-shared", "-o"]
+        subprocess.run([*command, f"lib/{library}", "k.o", "factor.o"], cwd=project, check=True)
+        assert tune(file).trials[0].status == status
+
+
+@needs_make
+@pytest.mark.parametrize("folder", ["", "build_dir"])
+def test_a_build_gives_a_library_for_each_config_and_follows_edits(project, folder):
+    out = "f'OUT={build_dir}'" if folder else ""
+    build = f"build=lambda F, {folder}: ['make', f'CFLAGS=-DFACTOR={{F}}', {out}], libraries=['libk.so']"
+    file = problem(project, f"params={{'F': [1, 2, '}}'], 'UNUSED': [1, 2]}}, {build}")
+    results = tune(file, strategy="exhaustive")
+    assert statuses(results, "F") == {1: "wrong", 2: "ok", "}": "compile_error"}
+    assert "src/factor.c:1:" in results.trials[-1].message + results.trials[-3].message
+    assert (project / "compiled").read_text().count("src/k.c") == 3
+    assert (project / "libk.so").exists() != bool(folder)
+    set_factor(project, "FACTOR + 1")
+    assert statuses(tune(file, strategy="exhaustive"), "F") == {1: "ok", 2: "wrong", "}": "compile_error"}
+
+
+@needs_make
+def test_an_unchanged_build_compiles_nothing_and_keeps_its_trials(project):
+    set_factor(project, 2)
+    file = problem(project, "build='make', libraries=['libk.so']")
+    first, again = (tune(file).trials[0] for _ in range(2))
+    assert (first.status, again.samples_s) == ("ok", first.samples_s)
+    assert (project / "compiled").read_text().split() == ["src/k.c", "src/factor.c"]
+
+
+@needs_make
+@pytest.mark.worker
+def test_more_versions_of_a_library_than_a_process_can_hold(project, monkeypatch):
+    """Such a library is never unloaded, as with much of C++."""
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.rtld.nns=1:glibc.rtld.optional_static_tls=0")  # it then holds few
+    set_factor(project, 2)
+    subprocess.run(["make", "k.o", "factor.o"], cwd=project, check=True, capture_output=True)
+    link = "['cc', '-shared', '-Wl,-z,nodelete,-soname,libk.so', f'-Wl,--defsym=v={V}', 'k.o', 'factor.o', '-o', build_dir / 'libk.so']"  # noqa: E501
+    file = problem(project, f"params={{'V': range(3)}}, build=lambda V, build_dir: {link}, libraries=['libk.so']")
+    assert set(statuses(kd.tune(file, timing=ONCE, strategy="exhaustive"), "V").values()) == {"ok"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("sources=['src/none.c']", r"In `sources` of k\.h, .*none\.c does not exist"),
+        ("sources=['Makefile']", r"In `sources` of k\.h, Makefile is no \.c"),
+        ("sources=[3]", r"`sources` of k\.h must be a list"),
+        ("libraries=['libk.a']", r"In `libraries` of k\.h, .*libk\.a does not exist"),
+        ("libraries=['-lm']", "Flags go in options="),
+        ("build='make'", "name the file that it makes"),
+        ("build=3, libraries=['libk.a']", r"`build` of k\.h must be a command"),
+        ("build='make && make lib', libraries=['libk.a']", "no shell runs it"),
+        ("build=['make all', 'make lib'], libraries=['libk.a']", "cannot run 'make all'"),
+        ("build='touch libk.so', libraries=['libk.a']", r"did not make libk\.a .* It made libk\.so"),
+        ("build=lambda build_dir: 'cp k.h libk.a', libraries=['libk.a']", "wrote libk.a outside it"),
+        ("language='opencl', launch=kd.Launch(), libraries=['m']", r"`libraries` is for C and C\+\+"),
+    ],
+)
+def test_a_wrong_argument_is_named(project, arguments, complaint):
+    with pytest.raises(kd.Error, match=complaint):
+        tune(problem(project, arguments))
+
+
+def test_a_missing_definition_says_what_to_add(project):
+    (trial,) = tune(problem(project, "sources=['src/k.c']")).trials
+    assert trial.status == "compile_error" and "`factor'" in trial.message and "sources= or libr" in trial.message
+
+
+def test_a_parameter_may_have_a_template_parameters_name(tmp_path):
+    (tmp_path / "scale.h").write_text(
+        "template <class T, int N = (1 > 0), template <int> class... Rest> T scale(T x) { return N * x; }"
+    )
+    source = """#include "scale.h"
+        struct Exact { typedef float type; };
+        template <typename MODE, bool FLAG> void k(float* x, float* y, int n) {
+          for (int i = 0; i < n; i++) y[i] = FLAG * scale<T, 1>(typename MODE::type(scale<T, N>(x[i])));
+        }"""
+    params = {"N": [2, 3], "T": ["float"], "MODE": ["Exact"], "FLAG": [True]}
+    kernel = kd.Kernel(source=source, language="cpp", entry="k<MODE, FLAG>", params=params, include_dirs=[tmp_path])
+    assert statuses(tune(twice_problem([kernel])), "N") == {2: "ok", 3: "wrong"}
+
+
+def test_an_unroll_pragma_takes_a_parameter():
+    body = f"#pragma GCC unroll U\n{TWICE}"
+    problem = twice("cpu", body, params={"U": [1, 4]}, options=["-O1"])
+    results = tune(problem)
+    assert statuses(results, "U") == {1: "ok", 4: "ok"}
+    assert results.trials[0].samples_s != results.trials[1].samples_s  # equal binaries would share theirs
