@@ -1,10 +1,12 @@
 from .autotuning.api import autotune as autotune
 from .autotuning.api import pin as pin
 from .autotuning.program import run as run
+from .autotuning.serving_configs import export as export
 from .comparing.api import compare as compare
 from .comparing.model import Comparison as Comparison
 from .conformance import selftest as selftest
 from .execute.callables import do_bench as do_bench
+from .execute.callables import do_bench_cudagraph as do_bench_cudagraph
 from .execute.callables import measure as measure
 from .execute.runner import Buffer as Buffer
 from .execute.runner import Device as Device

@@ -1,5 +1,7 @@
 """kd.dispatcher."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -197,3 +199,51 @@ def test_tensors_whose_memory_is_not_their_values_are_refused(on_cpu):
     for bad in (x._neg_view(), x.to("meta")):
         with pytest.raises(kd.Error, match="not contiguous"):
             scale(bad, torch.zeros(4, 6), factor=1)
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.gpu)])
+def test_it_stays_in_one_compiled_graph_and_serves_autograd(device, backend):
+    torch = pytest.importorskip("torch")
+    if (device, backend) == ("cpu", "inductor"):
+        pytest.skip("Inductor takes half a minute to compile for the CPU.")
+    scale = dispatcher_for(scaled(device), device)
+
+    class Scaled(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, factor):
+            scale(x, y := torch.empty_like(x), factor=factor)
+            context.factor = factor
+            return y
+
+        @staticmethod
+        def backward(context, gradient):
+            scale(gradient.contiguous(), y := gradient.new_empty(gradient.shape), factor=context.factor)
+            return y, None
+
+    def model(x, factor):
+        return Scaled.apply(x + 1, factor).sum()
+
+    for run in (model, torch.compile(model, fullgraph=True, backend=backend)):
+        for rows, factor in ((3, 2.0), (5, 0.5)):
+            x = torch.ones(rows, 4, device=device, requires_grad=True)
+            (total := run(x, factor)).backward()
+            assert (total.item(), x.grad.unique().tolist()) == (8 * rows * factor, [factor])
+
+
+def test_its_first_call_may_be_inside_a_capture(gpu, tmp_path):
+    pytest.importorskip("torch")
+    (tmp_path / "k.cu").write_text("__global__ void k(float* x, int n) { if (threadIdx.x < n) x[threadIdx.x] += 1; }")
+    (tmp_path / "problem.py").write_text(
+        "import numpy as np, kerndyno as kd\n"
+        "p = kd.Problem('p', axes={'n': [8]}, args=lambda n: {'x': kd.InOut(np.ones(n, 'f4')), 'count': np.int32(n)},"
+        " reference=lambda x: x + 1, kernels=[kd.Kernel('k.cu', launch=kd.Launch(1, 1024))])"
+    )
+    small_table(kd.load_problems(tmp_path / "problem.py")[0], "cuda").save(tmp_path / "table.json")
+    program = (
+        "import torch, kerndyno as kd\n"
+        "add, x = kd.dispatcher('problem.py', 'table.json'), torch.zeros(8, device='cuda')\n"
+        "with torch.cuda.graph(graph := torch.cuda.CUDAGraph()): add(x)\n"
+        "graph.replay(), graph.replay(), print(x.sum().item())"
+    )
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "16.0\n", done.stderr

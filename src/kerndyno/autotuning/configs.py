@@ -13,17 +13,11 @@ from kerndyno.autotuning.source import code_digest
 from kerndyno.searching.space import Space
 from kerndyno.spec.expressions import Expression
 from kerndyno.spec.rules import Condition, Rule, bind_rules
+from kerndyno.spec.triton_configs import UNSAID
 from kerndyno.spec.values import Config
 
-# What `triton.Config` takes beside the kernel's own arguments, with the values that are too usual to write down.
+# What `triton.Config` takes beside the kernel's own arguments.
 OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
-_UNSAID = {
-    "num_ctas": 1,
-    "num_buffers_warp_spec": 0,
-    "num_consumer_groups": 0,
-    "reg_dec_producer": 0,
-    "reg_inc_consumer": 0,
-}
 _MOST_COMBINATIONS = 200_000
 
 
@@ -45,7 +39,7 @@ def label(value: Any) -> Any:
 def settings_of(config: Any, ignored: Collection[str] = ()) -> Config:
     """A `triton.Config` as plain values."""
     given = config.all_kwargs().items()
-    return {name: label(value) for name, value in given if name not in ignored and _UNSAID.get(name, ()) != value}
+    return {name: label(value) for name, value in given if name not in ignored and UNSAID.get(name, ()) != value}
 
 
 def triton_config(values: Mapping[str, Any]) -> Any:
@@ -158,7 +152,7 @@ class Product(Configs):
 
     def point_of(self, settings: Config) -> Config:
         return {
-            name: next((value for value in values if label(value) == (_UNSAID | settings).get(name)), None)
+            name: next((value for value in values if label(value) == (UNSAID | settings).get(name)), None)
             for name, values in self._space.params.items()
         }
 

@@ -42,6 +42,7 @@ _VOTERS = 32
 _MOST_PROPOSERS, _MOST_FAULTS = 6, 8
 # Times that are closer than these are a tie, even if the finals could tell them apart: another run might not.
 _TIE, _TIE_S = 0.0075, 50e-9
+_WIDEST_TIE = 0.05  # however high the noise
 _BATCH_WIDTH = 8
 
 
@@ -179,8 +180,7 @@ class _Tuning:
         if not study.finals:
             return None
         best = min(study.finals.values(), key=lambda final: final.measurement.time_s)
-        noise = 0.0 if best.measurement.stop_reason == "inconclusive" else best.noise or 0.0
-        limit_s = best.measurement.time_s * (1 + max(_TIE, noise)) + _TIE_S
+        limit_s = best.measurement.time_s * (1 + min(max(_TIE, best.noise or 0.0), _WIDEST_TIE)) + _TIE_S
         tied = [study.candidates[name] for name, final in study.finals.items() if final.measurement.time_s <= limit_s]
         entries = [entry for candidate in tied for entry in study.candidates.entries_of(candidate)]
         return min(entries, key=lambda entry: self._task.configs.place(entry.config))

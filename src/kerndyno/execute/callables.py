@@ -28,6 +28,7 @@ _MODES: dict[str, Callable[[list[float]], Any]] = {
 }
 # Triton's own default, so that moving over is never slower.
 _DO_BENCH_MAX_S = 0.1
+_MOST_CAPTURED = 256
 
 
 def measure(fn: Callable[[], object], device: str = "cuda", *, timing: Timing | None = None) -> Measurement:
@@ -62,18 +63,7 @@ def do_bench(
         quantiles: Gives these quantiles, such as `[0.5, 0.2, 0.8]`, in place of `return_mode`.
         return_mode: "mean", "median", "min", "max", or "all" for a list of the samples.
     """
-    if return_mode not in _MODES:
-        raise Error(f"return_mode={return_mode!r} is not known. Use one of: {', '.join(_MODES)}.")
-    if quantiles is not None and not all(isinstance(q, int | float | np.number) and 0 <= q <= 1 for q in quantiles):
-        raise Error(f"quantiles={quantiles!r} must each be from 0 to 1, as in [0.5, 0.2, 0.8].")
-    for name, value in (("warmup", warmup), ("rep", rep)):
-        if value is not None and not (isinstance(value, int | float | np.number) and 0 <= value < np.inf):
-            raise Error(f"{name}={value!r} must be a number of milliseconds, or None to adapt.")
-    tensors = [] if grad_to_none is None else list(grad_to_none)
-
-    def clear_gradients() -> None:
-        for tensor in tensors:
-            tensor.grad = None
+    _require_options(quantiles, return_mode, warmup=warmup, rep=rep)
 
     def in_runs(sampler: Sampler, timing: Timing) -> Timing:
         if warmup is None and rep is None:
@@ -85,10 +75,65 @@ def do_bench(
         before, runs = (None if ms is None else max(1, int(ms / run_ms)) for ms in (warmup, rep))
         return replace(timing, warmup=before, runs=runs, max_s=_DO_BENCH_MAX_S + (warmup or 0) / 1e3)
 
-    measured = _measure(Invoke(fn, clear_gradients), device, Timing(max_s=_DO_BENCH_MAX_S), in_runs)
+    measured = _measure(Invoke(fn, _clearing(grad_to_none)), device, Timing(max_s=_DO_BENCH_MAX_S), in_runs)
+    return _summed_up(measured, 1, quantiles, return_mode)
+
+
+def do_bench_cudagraph(
+    fn: Callable[[], object],
+    rep: float | None = None,
+    grad_to_none: Iterable[Any] | None = None,
+    quantiles: Sequence[float] | None = None,
+    return_mode: str = "mean",
+) -> Any:
+    """Time a call in milliseconds as one of many in a CUDA graph, as `triton.testing.do_bench_cudagraph` does.
+
+    The cache is warm, and the time includes the graph's gap between two calls. It needs PyTorch.
+
+    Args:
+        fn: A callable with no arguments, which a graph can capture.
+        rep: How many milliseconds of calls the graph holds. By default it is 1, and there are at most 256 calls.
+        grad_to_none, quantiles, return_mode: As for `do_bench`.
+    """
+    _require_options(quantiles, return_mode, rep=rep)
+    if not (torch := sys.modules.get("torch")):
+        raise Error("do_bench_cudagraph captures with PyTorch. Import it, or use do_bench.")
+    invoke = Invoke(fn, _clearing(grad_to_none))
+    with torch.cuda.stream(stream := torch.cuda.Stream()):  # autograd's first run must be on the capture's stream
+        one_s = _measure(invoke, "cuda", Timing(cache="warm", runs=3), None).median_s
+        calls = max(1, min(int((1 if rep is None else rep) / 1e3 / one_s), _MOST_CAPTURED))
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream):
+            for _ in range(calls):
+                invoke.prepare()
+                fn()
+        measured = _measure(Invoke(graph.replay), "cuda", Timing(cache="warm", max_s=_DO_BENCH_MAX_S), None)
+    return _summed_up(measured, calls, quantiles, return_mode)
+
+
+def _require_options(quantiles: Sequence[float] | None, return_mode: str, **lengths_ms: float | None) -> None:
+    if return_mode not in _MODES:
+        raise Error(f"return_mode={return_mode!r} is not known. Use one of: {', '.join(_MODES)}.")
+    if quantiles is not None and not all(isinstance(q, int | float | np.number) and 0 <= q <= 1 for q in quantiles):
+        raise Error(f"quantiles={quantiles!r} must each be from 0 to 1, as in [0.5, 0.2, 0.8].")
+    for name, value in lengths_ms.items():
+        if value is not None and not (isinstance(value, int | float | np.number) and 0 <= value < np.inf):
+            raise Error(f"{name}={value!r} must be a number of milliseconds, or None to adapt.")
+
+
+def _clearing(grad_to_none: Iterable[Any] | None) -> Callable[[], None]:
+    tensors = [] if grad_to_none is None else list(grad_to_none)
+
+    def clear() -> None:
+        for tensor in tensors:
+            tensor.grad = None
+
+    return clear
+
+
+def _summed_up(measured: Measurement, calls: int, quantiles: Sequence[float] | None, return_mode: str) -> Any:
     if measured.warnings:
-        warnings.warn("\n".join(measured.warnings), RuntimeWarning, stacklevel=2)
-    times_ms = [1e3 * sample for sample in measured.samples_s]
+        warnings.warn("\n".join(measured.warnings), RuntimeWarning, stacklevel=3)
+    times_ms = [1e3 * sample / calls for sample in measured.samples_s]
     if quantiles is None:
         return _MODES[return_mode](times_ms)
     found = np.quantile(times_ms, list(quantiles)).tolist()

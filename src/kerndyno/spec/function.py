@@ -7,7 +7,8 @@ from kerndyno.spec.callbacks import Callback
 from kerndyno.spec.errors import Error
 from kerndyno.spec.kernel import Tunable
 from kerndyno.spec.lazy import require_eager
-from kerndyno.spec.rules import Where
+from kerndyno.spec.rules import Condition, Where
+from kerndyno.spec.triton_configs import as_space
 
 _ARRAYS = {"cpu": ("numpy", "torch"), "cuda": ("torch", "cupy")}
 
@@ -21,6 +22,7 @@ class Function(Tunable):
         device, arrays: "cpu" with "numpy" or "torch", or "cuda" with "torch" or "cupy".
         name: Its name in results. By default, the callable's.
         params, default, where, baseline, note: As for a `Kernel`.
+        configs: In place of `params`, an autotuned Triton kernel or a list of its `triton.Config`s.
         setup: Runs untimed before each series of runs. It names what `fn` can, and may return a dict of more names.
     """
 
@@ -34,6 +36,7 @@ class Function(Tunable):
         *,
         name: str | None = None,
         params: Mapping[str, Iterable[Any]] | None = None,
+        configs: Any = None,
         default: Mapping[str, Any] | None = None,
         where: Where = None,
         baseline: bool = False,
@@ -41,7 +44,14 @@ class Function(Tunable):
         note: str = "",
     ) -> None:
         name = name or getattr(fn, "__name__", "").strip("<>") or "function"
+        if configs is not None and params is not None:
+            raise Error(f"{name} has both params= and configs=. Keep one.")
+        listed: tuple[Condition, ...] = ()
+        if configs is not None:
+            params, first, rule = as_space(configs, name)
+            default, listed = default or first, (rule,)
         super().__init__(name, params, default, where, None, baseline, note)
+        self.where = (*listed, *self.where)
         if device not in _ARRAYS:
             raise Error(f"{self.name} has device={device!r}. A function runs on 'cpu' or 'cuda'.")
         if arrays not in _ARRAYS[device]:

@@ -11,9 +11,11 @@ from kerndyno.spec.callbacks import Callback
 from kerndyno.spec.errors import Error, suggest
 from kerndyno.spec.kernel import Tunable
 from kerndyno.spec.objectives import Objective
+from kerndyno.spec.torch_callbacks import TorchCallback
 from kerndyno.spec.values import Case, as_one_of, distinct, named, plain, require_identifier
 
 RESERVED = ("rng", "device")
+_CALLBACKS = {"numpy": Callback, "torch": TorchCallback}
 
 
 class Axis:
@@ -62,6 +64,8 @@ class Problem:
         metrics: Callbacks by name, each of which gives a number or None for a correct trial. They can name `time_s`,
             `error`, earlier metrics, and all that a kernel's `launch` can.
         data_seed: Seeds `rng`.
+        arrays: With "torch", `args`, `reference` and `check` work on PyTorch's tensors, which are made on the device
+            by default. PyTorch's random numbers are seeded like `rng`.
     """
 
     def __init__(
@@ -80,6 +84,7 @@ class Problem:
         unit: str = "items",
         metrics: Mapping[str, Callable[..., float | None]] | None = None,
         data_seed: int = 0,
+        arrays: str = "numpy",
     ) -> None:
         self.name = name
         if not isinstance(name, str) or not name:
@@ -88,14 +93,17 @@ class Problem:
             raise Error(f"{name} has both axes= and cases=. Keep one.")
         if type(data_seed) is not int or data_seed < 0:
             raise Error(f"data_seed={data_seed!r} must be an integer, 0 or more.")
+        if arrays not in _CALLBACKS:
+            raise Error(f"{name} has arrays={arrays!r}. Use 'numpy' or 'torch'.")
+        self.arrays, on_arrays = arrays, _CALLBACKS[arrays]
         self.kernels = (kernels,) if isinstance(kernels, Tunable) else tuple(kernels)
         self.data_seed = data_seed
         # For a table, to find it again: the file or built-in that it was loaded from, and what `with_axes` changed.
         self._origin: str | None = None
         self._changed_axes: dict[str, tuple[Any, ...]] = {}
-        self.args = self._callback(args, "args")
-        self.reference = None if reference is None else Callback(reference, f"`reference` of {name}")
-        self.check = None if check is None else Callback(check, f"`check` of {name}")
+        self.args = self._callback(args, "args", on_arrays)
+        self.reference = None if reference is None else on_arrays(reference, f"`reference` of {name}")
+        self.check = None if check is None else on_arrays(check, f"`check` of {name}")
         self.bytes = self._callback(bytes, "bytes")
         self.flops = self._callback(flops, "flops")
         self.items, self.unit = self._callback(items, "items"), str(unit)
@@ -126,8 +134,8 @@ class Problem:
             other._set_cases([{**case, **setting} for case in self.cases for setting in settings])
         return other
 
-    def _callback(self, value: Any, role: str) -> Callback:
-        return Callback(value if callable(value) else lambda: value, f"`{role}` of {self.name}")
+    def _callback(self, value: Any, role: str, kind: type[Callback] = Callback) -> Callback:
+        return kind(value if callable(value) else lambda: value, f"`{role}` of {self.name}")
 
     def _set_axes(self, axes: dict[str, Axis]) -> None:
         self.axes, self._is_product = axes, True

@@ -16,11 +16,12 @@ _HEADROOM = 16
 
 
 class Prefetcher:
-    """Nothing is prepared ahead for the host's own cores, where it would disturb the timing, or on a cluster."""
+    """Nothing is prepared ahead on a cluster, or on the device itself, where it would disturb the timing."""
 
     def __init__(self, problem: Problem, pool: EvaluatorPool) -> None:
         self._problem, self._pool, self._device = problem, pool, pool.device
-        self._most = 0 if pool.device.is_host or not pool.primary.is_here else host.cores() // 2
+        is_on_the_device = pool.device.is_host or problem.arrays == "torch"
+        self._most = 0 if is_on_the_device or not pool.primary.is_here else host.cores() // 2
         self._threads = ThreadPoolExecutor(self._most + 1, "kerndyno-case")
         self._expected: list[Case] = []
         self._started: dict[str, Future[CaseFacts]] = {}

@@ -1,6 +1,7 @@
 """`kd.dispatcher`: a problem's tuned kernel, as a callable on the user's own arrays."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,7 +21,7 @@ def dispatcher(problem: Target, table: Table | str | os.PathLike[str]) -> Callab
     The function takes the problem's arguments, in order or by name, and writes the outputs in place. It reads each
     axis from the arrays' shapes and types or from a scalar, and takes any other axis by name. Each config is compiled
     once. On a GPU it launches on the current stream and does not wait. Sizes that the table does not serve raise
-    `Error`.
+    `Error`. It works under `torch.compile`, in a CUDA graph's capture and from any thread.
 
     Args:
         problem: A `Problem`, a problem file or a built-in's name. It must give one problem that the table holds.
@@ -49,9 +50,14 @@ class Dispatcher:
     def __init__(self, binder: Binder) -> None:
         self._binder, self._known = binder, _Known()
         self._names, self._deciding = binder.signature.names, binder.deciding
+        self._outputs = binder.signature.outputs
 
     def __call__(self, /, *args: Any, **named: Any) -> None:
         names, values = (*self._names[: len(args)], *named), (*args, *named.values())
+        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+            from kerndyno.tables.dispatch import traced
+
+            return traced.call(self, self._outputs, dict(zip(names, values, strict=True)))
         deciding, calls = self._deciding, self._known.calls
         try:
             key = (

@@ -1,7 +1,8 @@
 """From one call's arguments to a launch that can be repeated on others like them."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -53,8 +54,10 @@ class Binder:
         cacheable &= not any(
             name in self._deciding_scalars and framework_of(v) for name, v in zip(names, values, strict=False)
         )
-        with self._lock:
+        with self._lock, ExitStack() as stack:
             arguments = self._arguments(names, values)
+            if arguments.gpu >= 0:
+                stack.enter_context(_beside_a_capture())
             section = self._section(arguments)
             kernel, config = self._choose(section, arguments)
             if isinstance(kernel, Function):
@@ -169,6 +172,18 @@ class Binder:
         if key not in self._modules:
             self._modules[key] = backend.load(compile_cached(compiler, variant))
         return self._modules[key]
+
+
+@contextmanager
+def _beside_a_capture() -> Iterator[None]:
+    """Opening a GPU allocates memory, which would end the capture of a CUDA graph unless this thread says otherwise."""
+    from cuda.bindings import driver as cu
+
+    _, usual = cu.cuThreadExchangeStreamCaptureMode(cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+    try:
+        yield
+    finally:
+        cu.cuThreadExchangeStreamCaptureMode(usual)
 
 
 def _common_place(arrays: Mapping[str, Any]) -> tuple[ArrayLibrary, int]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from kerndyno import backends
 from kerndyno.spec import dtypes, layouts
-from kerndyno.spec.arguments import Argument, BufferArgument, In, InOut, Scratch, as_argument
+from kerndyno.spec.arguments import Argument, BufferArgument, In, InOut, Out, Scratch, as_argument
 from kerndyno.spec.errors import Error
 from kerndyno.spec.layouts import Strides
 from kerndyno.spec.problem import Problem
@@ -49,6 +49,7 @@ class Signature:
         model = self.model(self._smallest)
         self.names = tuple(name for name, argument in model.items() if not isinstance(argument, Scratch))
         self.buffers = frozenset(name for name in self.names if isinstance(model[name], BufferArgument))
+        self.outputs = tuple(name for name in self.names if isinstance(model[name], InOut | Out))
         probes = [(self._smallest, model), *filter(None, map(self._probe, problem.axes))]
         places = [Source(name, part) for name in self.names for part in _parts(model[name])]
         self.sources = {
