@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._higher_order_ops import triton_kernel_wrap as tracing
+from torch.utils._python_dispatch import _disable_current_modes
 
 from kerndyno.autotuning.autotuner import KNOWN, Autotuner
 from kerndyno.autotuning.source import layers_of, name_of, source_digest
@@ -64,9 +65,7 @@ def _traced(
         return usual(self, kernel_idx, constant_args_idx, grid, tma_descriptor_metadata, kwargs)
     tensors = [name for name, value in kwargs.items() if isinstance(value, torch.Tensor)]
     is_traced = torch._guards.detect_fake_mode([kwargs[name] for name in tensors]) is not None
-    written = (
-        tracing.get_mutated_tensors(kernel_idx, constant_args_idx, kwargs, tma_descriptor_metadata) if is_traced else []
-    )
+    written = _written(kernel_idx, constant_args_idx, kwargs, tma_descriptor_metadata) if is_traced else []
     read = [name for name in tensors if name not in written]
     sizes = [name for name, value in kwargs.items() if isinstance(value, torch.SymInt) or type(value) is int]
     constants = tracing.kernel_side_table.get_constant_args(constant_args_idx) | {
@@ -84,6 +83,13 @@ def _traced(
     with torch.no_grad():
         torch.ops.kerndyno.autotuned(*operands, [size for one in grid for size in one], _encode(launch))
     return None
+
+
+def _written(kernel_idx: int, constant_args_idx: int, kwargs: dict[str, Any], descriptors: dict[str, Any]) -> list[str]:
+    """By PyTorch's reading of the kernel, which needs plain tensors of the right types."""
+    with _disable_current_modes(), torch._C.DisableTorchFunction():
+        tensors = {name: torch.empty(2, dtype=one.dtype) for name, one in kwargs.items() if torch.is_tensor(one)}
+        return list(tracing.get_mutated_tensors(kernel_idx, constant_args_idx, kwargs | tensors, descriptors))
 
 
 def _run(written: list[Any], read: list[Any], sizes: list[int], grids: list[int], text: str) -> None:
