@@ -62,10 +62,11 @@ def test_records_go_in_and_out_by_value(kernel):
 @pytest.mark.parametrize(("taken", "job"), [("struct Job job", "job"), ("const struct Job* job", "(*job)")])
 def test_a_struct_holds_pointers_to_the_buffers(kernel, taken, job):
     source = f"""{VIEWS} void k(View none, {taken}) {{
-        for (long i = none.count; i < {job}.from.count; i++) {job}.to[i] = {job}.factors[1] * {job}.from.values[i];
+        if (!none.values)
+          for (long i = 0; i < {job}.from.count; i++) {job}.to[i] = {job}.factors[1] * {job}.from.values[i];
     }}"""
     whole = kd.Struct(kd.Struct("x", "n"), "y", kd.Struct(np.float32(1), np.float32(2)))
-    assert bench(twice_problem([kernel(source, args=[kd.Struct("x", np.int32(0)), whole])])).status == "ok"
+    assert bench(twice_problem([kernel(source, args=[kd.Struct(None, np.int32(0)), whole])])).status == "ok"
 
 
 @pytest.mark.parametrize(

@@ -142,6 +142,14 @@ def test_a_template_in_a_namespace_with_half_and_a_header_beside_it(tmp_path):
     assert "add" in build("cuda", text, tmp_path, entry="a::b::add<half, 2>", slots=slots).calls[0]["symbol"]
 
 
+def test_a_cuda_template_may_name_its_parameters_as_the_constants_are(tmp_path):
+    text = "template <int BLOCK, class T> __global__ void k(T* x) { __shared__ T s[BLOCK]; s[*x] = 1; *x = s[1]; }"
+    few, many = (
+        build("cuda", text, tmp_path, {"BLOCK": block, "T": np.dtype("int32")}, "k<BLOCK, T>") for block in (32, 64)
+    )
+    assert "Li32Ei" in few.calls[0]["symbol"] and "Li64Ei" in many.calls[0]["symbol"]
+
+
 def test_too_much_static_shared_memory_is_invalid(tmp_path):
     with pytest.raises(InvalidLaunch, match="400000 bytes of static shared memory"):
         build("cuda", "KERNEL k(int* x) { __shared__ int s[100000]; s[*x] = 1; *x = s[x[1]]; }", tmp_path)

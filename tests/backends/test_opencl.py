@@ -148,6 +148,14 @@ def test_local_memory_stands_among_a_kernels_arguments(device):
         tune(problem([kd.Local("B / 2")]), device)
 
 
+def test_none_is_a_null_pointer(device):
+    source = (
+        f"kernel void k(global float* bias, global float* x, global float* y, int n) {{ if (bias) return; {TWICE} }}"
+    )
+    kernel = kd.Kernel(source=source, language="opencl", entry="k", launch=LAUNCH, args=[None, "x", "y", "n"])
+    assert kd.bench(twice_problem([kernel]), device, timing=kd.Timing(runs=1)).trials[0].status == "ok"
+
+
 def test_a_launch_takes_local_memory(device):
     dev = kd.device(device)
     x, y = dev.buffer(np.arange(8, dtype=np.float32)), dev.zeros(8)

@@ -53,13 +53,14 @@ class Slot:
     """One argument, as far as a compiler needs to know it.
 
     The value of a `local` one is its size in bytes. A `returned` one is a buffer that gets the function's return value.
+    A `null` one is a null pointer.
     A member of a struct has the numbers of the `structs` around it, outermost first.
     """
 
     name: str
     dtype: DType
     is_buffer: bool
-    role: Literal["argument", "local", "returned"] = "argument"
+    role: Literal["argument", "local", "returned", "null"] = "argument"
     structs: tuple[int, ...] = ()
 
 

@@ -45,7 +45,8 @@ def require_fit(call: Call, parameters: Sequence[Parameter]) -> None:
 def require_argument_fit(call: Call, position: int, parameter: Parameter) -> None:
     slot = (call.slots or ())[position]
     fits = _pointer_fits if parameter.is_pointer else _value_fits
-    if slot.is_buffer != parameter.is_pointer or not fits(slot.dtype, parameter):
+    is_null = slot.role == "null"
+    if (slot.is_buffer or is_null) != parameter.is_pointer or not (is_null or fits(slot.dtype, parameter)):
         raise mismatch(call, f"{place_of(call, position)} is {parameter}, and was given {describe(slot)}")
 
 
@@ -70,6 +71,8 @@ def mismatch(call: Call, cause: str) -> ArgumentMismatch:
 def describe(slot: Slot) -> str:
     """Quoted, since a name such as `a` reads as a word. A slot with no name has a phrase for one."""
     name = repr(slot.name) if slot.name.isidentifier() else slot.name
+    if slot.role == "null":
+        return "None (null pointer)"
     if slot.role == "local":
         return f"{name} (local memory)"
     kind = "return value" if slot.role == "returned" else "buffer" if slot.is_buffer else "scalar"

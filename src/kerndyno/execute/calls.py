@@ -82,6 +82,9 @@ class CallPlanner:
                 yield from self._bind(member, within, numbers)
         elif isinstance(arg, Local):
             yield self._local("a kd.Local", arg)
+        elif arg is None:
+            self._require((*C_LANGUAGES, "opencl"), "None, as a null pointer,", "Give a buffer, or leave it out.")
+            yield Slot("None", np.dtype(np.uint64), False, "null", structs), np.uint64(0)
         elif not isinstance(arg, str):
             # It is named by its type alone, so that its value does not make a new binary.
             yield Slot("a literal", arg.dtype, False, structs=structs), arg
@@ -100,4 +103,4 @@ class CallPlanner:
 
     def _require(self, languages: Sequence[str], what: str, advice: str) -> None:
         if (kernel := self._kernel).language not in languages:
-            raise Error(f"{what} is for {' and '.join(languages)}, and {kernel.name} is {kernel.language}. {advice}")
+            raise Error(f"{what} is for {', '.join(languages)}, and {kernel.name} is {kernel.language}. {advice}")

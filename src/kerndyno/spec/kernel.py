@@ -86,8 +86,9 @@ class Kernel(Tunable):
         where: Which configs are valid: a callback, an expression such as "n % VECTOR == 0", or a list of them.
         derived: Expressions for values that callbacks and tables get, as in `{"BLOCKS": "cdiv(n, BLOCK)"}`.
         constants: More compile-time constants, by name. A NumPy type becomes the language's name for it.
-        args: What it takes, in order: names of arguments and scratch, NumPy scalars, `Struct`s and `Local`s. By
-            default all of the problem's arguments, and then its scratch. For WGSL, a dict may give each variable's.
+        args: What it takes, in order: names of arguments and scratch, NumPy scalars, `Struct`s, `Local`s, and None for
+            a null pointer. By default all of the problem's arguments, and then its scratch.
+            For WGSL, a dict may give each variable's.
         symbols: The inputs or scalars that go to `__constant__` variables of the same names, and not to parameters.
         scratch: Its own working memory, as `{name: kd.Scratch(...)}`.
         launch: A `Launch`, or a list of `Step`s that are timed as one run. C and C++ need none.

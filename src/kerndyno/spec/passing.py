@@ -43,16 +43,17 @@ class Struct:
 
     Args:
         *members: In the struct's order: names of arguments, NumPy scalars, and a `Struct` for an inner struct or
-            array. A buffer's name gives a pointer to it.
+            array. A buffer's name gives a pointer to it, and None a null pointer.
     """
 
-    def __init__(self, *members: "str | np.generic | Struct") -> None:
+    def __init__(self, *members: "str | np.generic | Struct | None") -> None:
         if not members or any(isinstance(member, Local) for member in members):
             raise Error("A kd.Struct has one or more members: names, NumPy scalars or further kd.Structs.")
         self.members = as_passed(members, "a kd.Struct")
 
 
-Passed = str | np.generic | Local | Struct
+# None is a null pointer.
+Passed = str | np.generic | Local | Struct | None
 # In order, or by the names of a WGSL source's variables.
 Passing = Sequence[Passed] | Mapping[str, Passed]
 
@@ -72,7 +73,7 @@ def as_passed(given: object, what: str) -> tuple[Passed, ...]:
     for item in (given := tuple(given)):
         if isinstance(item, BufferArgument):
             raise Error(f"In {what}, {item!r} has no name. Put it in the problem's `args`, and give its name here.")
-    return tuple(a if isinstance(a, str | Local | Struct) else as_scalar(a, f"An item of {what}") for a in given)
+    return tuple(a if isinstance(a, str | Local | Struct | None) else as_scalar(a, f"An item of {what}") for a in given)
 
 
 def _whole_bytes(value: Any) -> int:

@@ -27,6 +27,7 @@ from kit import (
     tune,
     twice,
     twice_args,
+    twice_kernel,
     twice_problem,
     wait_for,
 )
@@ -279,6 +280,22 @@ problem = kd.Problem("p", args=args, reference=reference, kernels=[kernel])
     assert "\nlinked/factor.h:4" in by(results, "K")[2].message
     assert str(cluster.folder) not in by(results, "K")[2].message
     assert set(makers.read_text().split()) == {"1"}
+
+
+def test_further_sources_and_libraries_travel(cluster, without_b, tmp_path):
+    (home := tmp_path / "home").mkdir()
+    (home / "one.h").write_text("#define ONE 1\n")
+    (home / "one.c").write_text('#include "one.h"\nint one(void) { return ONE; }\n')
+    linking = ["cc", "-shared", "-fPIC", "-Wl,-soname,libtwo.so.1", "-o", home / "libtwo.so.1", "-xc", "-"]
+    subprocess.run(linking, input=b"int two(void) { return 2; }", check=True)
+    (home / "libtwo.so").symlink_to("libtwo.so.1")
+    more = {"sources": [home / "one.c"], "libraries": [home / "libtwo.so"], "args": ["x", "y", "n"]}
+    kernel = twice_kernel("cpu", "FOR(i, n) y[i] = one() * two() * x[i];", "int one(void), two(void);", **more)
+    problem = twice_problem([kernel], args=lambda n, rng: {"tile": kd.Local(lambda n: n), **twice_args(n, rng)})
+    hide = once(lambda label, _: label.startswith("Tuning"), lambda: home.rename(tmp_path / "gone"))
+    assert tune(problem, scheduler=cluster.client, progress=hide).trials[0].status == "ok"
+    with pytest.raises(kd.Error, match="`build` of k cannot run on a cluster"):
+        tune(twice("cpu", build="make", libraries=["libk.a"]), scheduler=cluster.client)
 
 
 def test_a_rule_may_read_an_input_and_unseeded_inputs_are_then_refused(cluster, without_b):

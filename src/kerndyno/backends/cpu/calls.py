@@ -178,7 +178,9 @@ class _CallWriter:
 
     def _value(self, number: int, slot: Slot) -> str:
         address, tag = _address(number), f"kerndyno_{self._index}_{number}"
-        if slot.is_buffer:
+        if slot.role == "null":
+            value = "nullptr" if self._is_cpp else "(void*)0"
+        elif slot.is_buffer:
             value = f"kerndyno_buffer<{tag}>{{{address}}}" if self._is_cpp else f"(struct {tag}*){address}"
         elif slot.dtype.name in self._spellings:
             value = f"*({self._spellings[slot.dtype.name]}*){address}"

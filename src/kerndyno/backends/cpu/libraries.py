@@ -6,7 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 _ADVICE = [
-    (r"undefined reference to .(?!std::|operator |__cxa|__gxx)", "Give what defines it in sources= or libraries=."),
+    (r"undefined reference to .(omp_|GOMP_)", "This compiler lacks OpenMP. For clang, install libomp-dev."),
+    (
+        r"undefined reference to .(?!std::|operator |__cxa|__gxx|omp_|GOMP_)",
+        "Give what defines it in sources= or libraries=.",
+    ),
     (r"undefined reference to .(std::|operator |__cxa|__gxx)", 'A library in C++ needs "stdc++" in libraries= too.'),
     (r"recompile with -fPIC", "In CMake, set CMAKE_POSITION_INDEPENDENT_CODE=ON."),
 ]

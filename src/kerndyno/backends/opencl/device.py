@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyopencl as cl
@@ -13,7 +13,7 @@ from kerndyno.backends.intervals import Interval
 from kerndyno.backends.limits import require_threads_within, require_within_limits
 from kerndyno.backends.opencl.compiler import OpenClCompiler
 from kerndyno.backends.opencl.platforms import context, devices, errors
-from kerndyno.backends.protocol import Binary, DeviceInfo, Dispatch, Region
+from kerndyno.backends.protocol import Binary, DeviceInfo, Dispatch, Region, Slot
 from kerndyno.backends.queued.device import QueuedDevice
 from kerndyno.backends.queued.support import is_own
 from kerndyno.backends.signatures import mismatch, parameter_of, require_argument_fit
@@ -83,7 +83,9 @@ class OpenClDevice(QueuedDevice):
         def get(name: str) -> Any:
             return kernel.get_work_group_info(getattr(cl.kernel_work_group_info, name), self._device)
 
-        shared_bytes = get("LOCAL_MEM_SIZE") + launch.shared_bytes + sum(_local_bytes(dispatch).values())
+        given = zip(dispatch.call.slots or (), dispatch.args, strict=True)
+        local_bytes = sum(int(cast(np.uint64, arg)) for slot, arg in given if slot.role == "local")
+        shared_bytes = get("LOCAL_MEM_SIZE") + launch.shared_bytes + local_bytes
         most, required = get("WORK_GROUP_SIZE"), get("COMPILE_WORK_GROUP_SIZE")
         require_within_limits(launch, shared_bytes, self.info)
         if most != _NVIDIA_ANSWER or "NVIDIA" not in self._device.platform.name:
@@ -96,12 +98,8 @@ class OpenClDevice(QueuedDevice):
     @errors()
     def prepare(self, dispatch: Dispatch) -> OpenClLaunch:
         kernel = cl.Kernel(dispatch.module.program, dispatch.call.entry)
-        own, local = is_own(dispatch.launch), _local_bytes(dispatch)
-        args = [
-            value
-            for at, arg in enumerate(dispatch.args)
-            for value in ([cl.LocalMemory(local[at])] if at in local else _as_arguments(arg, own))
-        ]
+        own, given = is_own(dispatch.launch), zip(dispatch.call.slots or (), dispatch.args, strict=True)
+        args = [value for slot, arg in given for value in _as_arguments(slot, arg, own)]
         args += [cl.LocalMemory(dispatch.launch.shared_bytes)] if dispatch.launch.shared_bytes else []
         for index, arg in enumerate(args):
             try:
@@ -171,13 +169,11 @@ def _require_fit(dispatch: Dispatch) -> None:
             require_argument_fit(call, position, parameter_of(bool(space), kind, slot.dtype.itemsize))
 
 
-def _local_bytes(dispatch: Dispatch) -> dict[int, int]:
-    """By position. Drivers refuse a size of 0, which suits a config that leaves the memory unused."""
-    given = enumerate(zip(dispatch.call.slots or (), dispatch.args, strict=True))
-    return {at: max(1, int(arg)) for at, (slot, arg) in given if slot.role == "local" and isinstance(arg, np.integer)}
-
-
-def _as_arguments(arg: Region | np.generic, with_offset: bool) -> list[Any]:
+def _as_arguments(slot: Slot, arg: Region | np.generic, with_offset: bool) -> list[Any]:
+    if slot.role == "null":
+        return [None]
+    if slot.role == "local":  # drivers refuse a size of 0, which suits a config that leaves the memory unused
+        return [cl.LocalMemory(max(1, int(cast(np.uint64, arg))))]
     if not isinstance(arg, Region):
         return [np.array(arg).tobytes()]
     if with_offset:
