@@ -111,6 +111,16 @@ def test_an_unchanged_build_compiles_nothing_and_keeps_its_trials(project):
     assert (project / "compiled").read_text().split() == ["src/k.c", "src/factor.c"]
 
 
+def test_a_header_that_the_build_makes_is_found_and_outdates_nothing(project):
+    (project / "k.h").write_text(f'#include "made.h"\n{LOOP}')
+    (project / "made.in").write_text(HEADER)
+    commands = "[['cp', 'made.in', build_dir / 'made.h'], ['cc', '-DFACTOR=2', '-c', 'src/factor.c', '-o', out]]"
+    build = f"lambda build_dir: (lambda out: {commands})(build_dir / 'f.o')"
+    file = problem(project, f"build={build}, libraries=['f.o'], options=lambda build_dir: [f'-I{{build_dir}}']")
+    first, again = (tune(file).trials[0] for _ in range(2))
+    assert (first.status, again.samples_s) == ("ok", first.samples_s)
+
+
 @needs_make
 @pytest.mark.worker
 def test_more_versions_of_a_library_than_a_process_can_hold(project, monkeypatch):

@@ -119,7 +119,8 @@ def system_includes(variant: Variant) -> str:
         word, rest = directive[1], re.sub(r"//.*|/\*.*?\*/", "", directive[2], flags=re.DOTALL).strip()
         if word == "include":
             system = re.fullmatch(r'<(.+)>|"(.+)"', rest)
-            if not system or locate(system[1] or system[2], unit.include_dirs):
+            # A quoted header may be one that a build has yet to make.
+            if not system or (system[2] and unit.build) or locate(system[1] or system[2], unit.include_dirs):
                 break
             included = True
         elif word == "error" or set(re.findall(r"\w+", rest)) & set(constants):

@@ -33,7 +33,7 @@ def obstacles(old: Side, rows: Sequence[Row], versions: Sequence[Version]) -> li
     more = f" and {len(lacking) - _MOST_NAMED:,} more" * (len(lacking) > _MOST_NAMED)
     return [
         f"The old side cannot run without {', '.join(lacking[:_MOST_NAMED])}{more}, which git does not track. Commit "
-        "such files, or make them with the kernel's build=; or build a second checkout, and compare the two problem files."
+        "such files or make them with build=; or build a second checkout, and compare the two problem files."
     ]
 
 

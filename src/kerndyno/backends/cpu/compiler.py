@@ -110,7 +110,8 @@ class SystemCompiler(Compiler):
             unit.folder,
             unit.include_dirs,
             unit.options,
-            bool(unit.libraries or unit.build),
+            bool(unit.libraries),
+            bool(unit.build),
         )
         with self._lock:
             if key not in self._drivers:

@@ -53,7 +53,8 @@ class Driver:
         steering = (
             toolchain.digest,
             re.sub(rf"{re.escape(scratch)}[^\s\"']*|{_CACHE_SIZE}", "", plan),
-            _searched(search),
+            # A folder that a build has yet to make is listed last.
+            sorted(_searched(search)) if unit.build else _searched(search),
             [_release(name) for name in (*(command[0] for command in self._commands), "ld")],
             [os.environ.get(name) for name in _VARIABLES],
         )
