@@ -7,9 +7,9 @@ pytestmark = [pytest.mark.parametrize("device", [pytest.param("cuda", marks=pyte
 
 MODEL = """
 @autotune(configs(5, 0, 1, BLOCK=256) + configs(3, BLOCK=512), key=["n"], prune_configs_by=PRUNE)
-@triton.heuristics({"EVEN": lambda args: args["BLOCK"] > 256})
+@(triton.heuristics({"EVEN": lambda args: args["BLOCK"] > 256}) if not PRUNE else lambda kernel: kernel)
 @triton.jit
-def scale(x, y, n, factor, WAY: tl.constexpr, BLOCK: tl.constexpr, EVEN: tl.constexpr):
+def scale(x, y, n, factor, WAY: tl.constexpr, BLOCK: tl.constexpr, EVEN: tl.constexpr = False):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     tl.store(y + at, slowed(tl.load(x + at, at < n) * (0.0 if WAY == 0 else factor), n, WAY), at < n)
 
@@ -30,6 +30,7 @@ class Scaled(torch.autograd.Function):
 def model(x):
     return Scaled.apply(x + 1).sum()
 """
+# PyTorch 2.11 cannot trace pruning beside heuristics, for any autotuner.
 PRUNED = """PRUNE = {"early_config_prune": lambda configs, args, **_: [c for c in configs if c.kwargs["WAY"] < 5]}"""
 
 

@@ -76,7 +76,7 @@ def test_a_frozen_table_gives_the_nearest_allowed_entry_and_reports_what_changed
     assert [program().way_at(n) for n in (16, 20, 17, 90)] == [1, 1, 5, 5]
     with pytest.warns(RuntimeWarning, match="model.twice has been edited since it was tuned"):
         assert program(OURS.replace("128", "256")).way_at(16) == 1
-    with pytest.warns(RuntimeWarning, match=r"program\d+.twice is not in .*table.json"):
+    with pytest.warns(RuntimeWarning, match=r"program.twice is not in .*table.json"):
         assert load(OURS).way_at(16) == 9
     assert table.read_text() == saved
     table.write_text(saved.replace('"device": "', '"device": "Older '), encoding="utf-8-sig", newline="\r\n")

@@ -24,6 +24,7 @@ from kerndyno.autotuning.pinned import Pin, Section
 from kerndyno.autotuning.source import code_digest, name_of, source_digest
 from kerndyno.autotuning.verdict import Verdict
 from kerndyno.backends import locks
+from kerndyno.execute.functions.triton import hashing
 from kerndyno.spec.errors import Error
 from kerndyno.spec.rules import bind_rules
 from kerndyno.spec.values import Config, format_case, format_config
@@ -39,6 +40,7 @@ _tuned: dict[tuple[str, str, str], list[Pin]] = {}  # by kernel, device and sour
 def choose(autotuner: Any, key: tuple[Any, ...], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """None where only Triton's own autotuner can."""
     call = Call(autotuner.fn, args, kwargs)
+    hashed = None if call.is_interpreted else hashing()
     if not call.is_interpreted and (kind := triton.runtime.driver.active.get_current_target().backend) != "cuda":
         _say(f"kerndyno tunes on NVIDIA's GPUs, so Triton's own autotuner runs on this one ({kind}).")
         return None
@@ -52,7 +54,9 @@ def choose(autotuner: Any, key: tuple[Any, ...], args: Sequence[Any], kwargs: di
         config, is_lasting = _Chooser(autotuner, call, is_capturing).choose()
         if is_lasting:
             autotuner.cache[key] = config
-        return config
+    if hashed:
+        hashed.join()
+    return config
 
 
 class _Chooser:
@@ -229,6 +233,7 @@ class _Chooser:
         """Whether it compiles for these arguments, and the GPU has the registers and the shared memory."""
         with suppress(Exception):
             if not self._call.is_interpreted:
+                hashing().join()
                 self._call.jitted.run(**self._call.resolve(config).values, grid=None, warmup=True)._init_handles()
             return True
         return False

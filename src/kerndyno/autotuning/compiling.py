@@ -23,7 +23,7 @@ from kerndyno.autotuning.call import Call
 from kerndyno.autotuning.configs import Configs
 from kerndyno.autotuning.messages import Compiled
 from kerndyno.backends import host
-from kerndyno.execute.functions.triton import start_up
+from kerndyno.execute.functions.triton import hashing
 from kerndyno.execute.messages import Outcome
 from kerndyno.spec.values import Config
 
@@ -39,12 +39,11 @@ class CompilePool:
         self._threads = ThreadPoolExecutor(host.cores(), "kerndyno-compile")
         self._forks: dict[int, _Fork] = {}  # by thread
         self._is_closed = False
-        start_up(self._threads)
         driver = triton.runtime.driver.active
         self._device, self._target = driver.get_current_device(), driver.get_current_target()
+        # Every fork would do this work again.
         _ = call.jitted.cache_key
-        self._threads.shutdown()  # every fork would do this work again
-        self._threads = ThreadPoolExecutor(host.cores(), "kerndyno-compile")
+        hashing().join()
 
     def submit(self, settings: Config) -> Future[Compiled | Outcome]:
         return self._threads.submit(self._in_a_fork, settings)

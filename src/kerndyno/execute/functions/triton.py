@@ -1,8 +1,10 @@
 """What differs between Triton's versions, from 3.2 on; and having it compile for many configs at once."""
 
 import contextlib
+import functools
 import inspect
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -33,9 +35,22 @@ def compiles_in_threads() -> bool:
     return hasattr(sys.modules.get("triton"), "AsyncCompileMode")
 
 
+@functools.cache
+def hashing() -> threading.Thread:
+    """Before its first compile Triton hashes itself. That is slow, and lets other threads run."""
+
+    def work() -> None:
+        for home in ("triton.runtime.cache", "triton.compiler.compiler"):
+            with contextlib.suppress(Exception):
+                import_module(home).triton_key()
+
+    (thread := threading.Thread(target=work, daemon=True)).start()
+    return thread
+
+
 def start_up(pool: Executor) -> None:
-    """Before its first compile Triton hashes itself and builds a helper. Both are slow, and let other threads run."""
-    pool.submit(lambda: import_module("triton.runtime.cache").triton_key())
+    """It also builds a helper, which is as slow."""
+    pool.submit(hashing().join)
     pool.submit(lambda: import_module("triton.backends.nvidia.driver").CudaUtils())
 
 

@@ -1,5 +1,6 @@
 """`kd.dispatcher`: a problem's tuned kernel, as a callable on the user's own arrays."""
 
+import itertools
 import os
 import sys
 import threading
@@ -8,11 +9,12 @@ from typing import Any
 
 from kerndyno.spec.errors import Error
 from kerndyno.spec.targets import Target, load_problems
-from kerndyno.tables.dispatch.arguments import LIBRARIES
+from kerndyno.tables.dispatch.arguments import DISPATCHERS, LIBRARIES
 from kerndyno.tables.dispatch.binding import Binder
 from kerndyno.tables.table import Table
 
 _REMEMBERED_CALLS = 4096
+_numbers = itertools.count()
 
 
 def dispatcher(problem: Target, table: Table | str | os.PathLike[str]) -> Callable[..., None]:
@@ -50,14 +52,15 @@ class Dispatcher:
     def __init__(self, binder: Binder) -> None:
         self._binder, self._known = binder, _Known()
         self._names, self._deciding = binder.signature.names, binder.deciding
-        self._outputs = binder.signature.outputs
+        self._outputs, self._name = binder.signature.outputs, f"{binder.problem.name} {next(_numbers)}"
+        DISPATCHERS[self._name] = self
 
     def __call__(self, /, *args: Any, **named: Any) -> None:
         names, values = (*self._names[: len(args)], *named), (*args, *named.values())
         if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
             from kerndyno.tables.dispatch import traced
 
-            return traced.call(self, self._outputs, dict(zip(names, values, strict=True)))
+            return traced.call(self._name, self._outputs, dict(zip(names, values, strict=True)))
         deciding, calls = self._deciding, self._known.calls
         try:
             key = (

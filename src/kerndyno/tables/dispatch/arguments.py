@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -30,6 +31,8 @@ class ArrayLibrary:
     allocate: Callable[[int, int, bool], Any]
 
 
+# By the names under which compiled graphs call them.
+DISPATCHERS: WeakValueDictionary[str, Callable[..., None]] = WeakValueDictionary()
 # By the arrays' classes, as they turn up.
 LIBRARIES: dict[type, ArrayLibrary] = {}
 

@@ -2,19 +2,20 @@
 
 import ast
 import functools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
+
+from kerndyno.tables.dispatch.arguments import DISPATCHERS
 
 _library = torch.library.Library("kerndyno", "FRAGMENT")
 _library.define("dispatch(Tensor(a!)[] written, Tensor[] read, SymInt[] sizes, str call) -> ()")
 _library.impl("dispatch", torch.library.fallthrough_kernel, "Autograd")
 torch.library.register_fake("kerndyno::dispatch", lambda *_: None, lib=_library)
-_dispatchers: list[Callable[..., None]] = []
 
 
-def call(dispatcher: Callable[..., None], outputs: Collection[str], given: Mapping[str, Any]) -> None:
+def call(dispatcher: str, outputs: Collection[str], given: Mapping[str, Any]) -> None:
     """PyTorch traces this function. Any value but a tensor or an integer is a constant of the graph."""
     tensors = [name for name, value in given.items() if isinstance(value, torch.Tensor)]
     written, read = [name for name in tensors if name in outputs], [name for name in tensors if name not in outputs]
@@ -31,18 +32,15 @@ def call(dispatcher: Callable[..., None], outputs: Collection[str], given: Mappi
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _describe(dispatcher: Callable[..., None], *parts: Any) -> str:
-    if dispatcher not in _dispatchers:
-        _dispatchers.append(dispatcher)
-    names, floats, constants = parts
+def _describe(dispatcher: str, names: Any, floats: Any, constants: Any) -> str:
     plain = {name: str(one).removeprefix("torch.") if isinstance(one, torch.dtype) else one for name, one in constants}
-    return repr((_dispatchers.index(dispatcher), names, floats, plain))
+    return repr((dispatcher, names, floats, plain))
 
 
 def _run(written: list[Any], read: list[Any], sizes: list[int], text: str) -> None:
-    number, names, floats, constants = _parse(text)
+    dispatcher, names, floats, constants = _parse(text)
     given = dict(zip(names, (*written, *read, *sizes), strict=True))
-    _dispatchers[number](**given | {name: given[name].item() for name in floats}, **constants)
+    DISPATCHERS[dispatcher](**given | {name: given[name].item() for name in floats}, **constants)
 
 
 _parse = functools.cache(ast.literal_eval)
