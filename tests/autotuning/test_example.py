@@ -6,6 +6,7 @@ from kit import ROOT
 torch = pytest.importorskip("torch")
 
 
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
 def test_the_mixture_of_experts_example_matches_its_reference(place):
     example = runpy.run_path(str(ROOT / "examples/moe/moe.py"))
     given = example["arguments"](5, torch.randn(8, 64, 128, device=place).half() / 10)
