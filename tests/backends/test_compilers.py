@@ -20,6 +20,8 @@ from kerndyno.spec.errors import ArgumentMismatch, InvalidLaunch
 from kerndyno.spec.source import read_source
 from kerndyno.storage.store import Store
 
+LAUNCHERS = ROOT / "examples/cuda_launchers"  # which need nvcc, and have tests of their own
+
 
 def compiler_for(language):
     if language != "cuda":
@@ -191,6 +193,7 @@ def every_cuda_variant():
     from kerndyno.study.configs import space_of
 
     files = [*ROOT.glob("examples/**/problem.py"), *ROOT.glob("benchmarks/problems/*.py")]
+    files.remove(LAUNCHERS / "problem.py")
     for problem in [*kd.load_problems(), *(problem for file in files for problem in kd.load_problems(file))]:
         for made in (made for made in problem.kernels if made.language == "cuda"):
             for case in {case.get("dtype"): case for case in reversed(problem.cases)}.values():
@@ -209,6 +212,7 @@ def test_every_cuda_file_compiles():
         assert cache.compile_cached(compiler, variant).code
         compiled.add(read_source(path))
     present = [path for folder in ("src", "examples", "benchmarks") for path in (ROOT / folder).rglob("*.cu")]
+    present = [path for path in present if path.parent != LAUNCHERS]
     assert [path for path in present if read_source(path) not in compiled] == []
 
 

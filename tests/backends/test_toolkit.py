@@ -51,7 +51,7 @@ from kerndyno.backends.cuda import compiler, toolkit
 sys.path[:] = [entry for entry in sys.path if "-packages" not in entry]
 {before}
 try:
-    name = backends.api("cuda").make_compiler(backends.find("cuda")).name
+    name = backends.api("cuda").make_compiler(backends.find("cuda")).name.partition(",")[0]
 except backends.Unavailable as error:
     print(json.dumps(str(error)))
 else:
@@ -149,5 +149,5 @@ driver.synchronize()
 assert driver.elapsed_s(cu.CUevent(1), cu.CUevent(3)) == 2e-3
 print(json.dumps([name for name in {names} if not all(found[name])]))
 """
-    # Those two are called only if the driver is new enough.
-    assert run(root, script, "", 12000, 70) == ["cuCtxRecordEvent", "cuCtxWaitEvent"]
+    # Those are called only if the driver is new enough.
+    assert run(root, script, "", 12000, 70) == ["cuCtxRecordEvent", "cuCtxWaitEvent", "cuFuncGetName"]

@@ -1,4 +1,4 @@
-"""CUDA C++ on NVIDIA GPUs, through NVIDIA's Python bindings and NVRTC."""
+"""CUDA C++ on NVIDIA GPUs, through NVIDIA's Python bindings and NVRTC, or nvcc for host code."""
 
 from importlib.util import find_spec
 
@@ -19,9 +19,9 @@ def discover() -> list[DeviceInfo]:
 
 
 def make_compiler(info: DeviceInfo) -> Compiler:
-    from kerndyno.backends.cuda.compiler import Nvrtc
+    from kerndyno.backends.cuda.choice import NvrtcOrNvcc
 
-    return Nvrtc(info.arch)
+    return NvrtcOrNvcc(info.arch)
 
 
 def open_device(info: DeviceInfo) -> Backend:

@@ -40,7 +40,7 @@ class EventTimer:
         if self._gating:
             return Batch(spans_s, None, "events", note=f"Timed by events, which read about 3 µs high: {why}.{blind}")
         note = (
-            f"Timed by events: {why}. The time includes the host's gaps between launches, because the callable waits "
+            f"Timed by events: {why}. The time includes the host's gaps between launches, because the call waits "
             f"for the GPU or makes more launches than a stream holds.{blind}"
         )
         return Batch(spans_s, None, "events-ungated", note=note)

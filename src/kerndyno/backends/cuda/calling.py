@@ -17,12 +17,21 @@ OnStreams = Callable[[Sequence[Any]], None]
 
 
 class Caller:
-    """The callable runs in the caller's own context. `current` makes the back end's current for its own work."""
+    """The callable runs in the caller's own context. `current` makes the back end's current for its own work.
+
+    `streams` are those that it works on, if not the current ones of the array libraries.
+    """
 
     def __init__(
-        self, queues: Queues, current: Callable[[], AbstractContextManager[None]], run: Run, invoke: Invoke
+        self,
+        queues: Queues,
+        current: Callable[[], AbstractContextManager[None]],
+        run: Run,
+        invoke: Invoke,
+        streams: Sequence[Any] = (),
     ) -> None:
         self.queues, self.current, self._run, self._invoke = queues, current, run, invoke
+        self._streams = streams
         self.latest_host_s: float | None = None
 
     @property
@@ -51,7 +60,8 @@ class Caller:
 
     def call_between(self, first: OnStreams, last: OnStreams, gated: bool) -> bool:
         """Whether it returned before the gate gave up, as it does not if it waits for the GPU or fills the queue."""
-        streams, limit_s = _current_streams(), min(2e-3 + 3 * (self.latest_host_s or 0), GATE_LIMIT_S)
+        streams = self._streams or _current_streams()
+        limit_s = min(2e-3 + 3 * (self.latest_host_s or 0), GATE_LIMIT_S)
         start = time.perf_counter()
         with ExitStack() as gate:
             with self.current():

@@ -1,6 +1,5 @@
 """Compiles CUDA C++ to a cubin with NVRTC. It needs neither a GPU nor a driver."""
 
-import contextlib
 import dataclasses
 import os
 import re
@@ -13,6 +12,7 @@ from cuda.bindings import nvrtc
 
 from kerndyno.backends.cache import cache_folder
 from kerndyno.backends.cuda import INSTALL, headers, toolkit
+from kerndyno.backends.cuda.nvrtc_pool import Servers
 from kerndyno.backends.macros import (
     checked_entries,
     line_marker,
@@ -29,6 +29,9 @@ _DESCRIBE = Path(__file__).with_name("describe.cuh").read_text(encoding="utf-8")
 _KINDS: tuple[Kind, ...] = ("other", "int", "uint", "float", "bfloat")
 # The versions of NVRTC that brought these. Older ones refuse the options.
 _MINIMAL_SINCE, _CACHE_SINCE = (12, 4), (12, 9)
+_NOT_FOR_WANT_OF_BUILT_INS = re.compile(
+    r"not supported when compiling with NVRTC|open source file|in JIT mode|did not finish"
+)
 # NVRTC has no option for a list of headers, but its front end writes a listing, with this line as it enters each.
 _LISTING, _ENTERED = "-Xcudafe=--list=", re.compile(rb'\nL \d+ "(.*)" 1\b')
 
@@ -56,6 +59,7 @@ class Nvrtc(Compiler):
         if int(re.sub(r"\D", "", arch)) not in _checked(nvrtc.nvrtcGetSupportedArchs()):
             raise Unavailable(f"{self.name} cannot compile for this GPU ({arch}). Use a GPU that it supports.")
         self._include_dirs = toolkit.include_dirs()
+        self._servers = Servers()
 
     @cached_property
     def identity(self) -> str:
@@ -67,6 +71,9 @@ class Nvrtc(Compiler):
         )
         release = sorted({Path(os.fsdecode(path)).stat().st_size for path in mapped})
         return repr((self.name, release, self._arch, self._include_dirs, sizes, headers.STAND_INS))
+
+    def cancel(self) -> None:
+        self._servers.cancel()
 
     def translate(self, variant: Variant) -> str:
         entries = " ".join(checked_entries(variant.calls))
@@ -95,48 +102,40 @@ class Nvrtc(Compiler):
             try:
                 # Without the built-in textures and device runtime, which few kernels use, it is a seventh faster.
                 if self._version >= _MINIMAL_SINCE:
-                    with contextlib.suppress(CompileError):
+                    try:
                         return attempt("--minimal")
+                    except CompileError as error:
+                        if _NOT_FOR_WANT_OF_BUILT_INS.search(str(error)):
+                            raise
                 return attempt()
             except CompileError as error:
                 raise CompileError(str(error).replace(root, "")) from None
 
     def _attempt(self, variant: Variant, *flags: str) -> Binary:
-        text = self.translate(variant).encode(errors="surrogateescape")
-        names, contents = ([item.encode() for item in part] for part in zip(*headers.STAND_INS.items(), strict=True))
-        # Its name decides where quoted includes are looked for first.
-        name = os.fsencode(variant.unit.folder / "kernel.cu")
-        program = _checked(nvrtc.nvrtcCreateProgram(text, name, len(names), contents, names))
-        try:
-            return self._compile(program, variant, flags)
-        finally:
-            nvrtc.nvrtcDestroyProgram(program)
-
-    def _compile(self, program: Any, variant: Variant, flags: tuple[str, ...]) -> Binary:
         asked = [
-            (entry.encode(), f"&kerndyno_describe<kerndyno_signature<decltype({entry})>::kerndyno_is>".encode())
+            expression.encode()
             for entry in (call.entry for call in variant.calls)
+            for expression in (entry, f"&kerndyno_describe<kerndyno_signature<decltype({entry})>::kerndyno_is>")
         ]
-        for expression in dict.fromkeys(expression for pair in asked for expression in pair):
-            _checked(nvrtc.nvrtcAddNameExpression(program, expression))
-        options = [os.fsencode(option) for option in (*flags, *self._options(variant))]
-        (failed,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-        raw_log = bytes(_checked(nvrtc.nvrtcGetProgramLogSize(program)) + 1)
-        _checked(nvrtc.nvrtcGetProgramLog(program, raw_log))
+        failed, raw_log, code, mangled = self._servers.build(
+            self.translate(variant).encode(errors="surrogateescape"),
+            os.fsencode(variant.unit.folder / "kernel.cu"),  # which decides where quoted includes are looked for first
+            {name.encode(): text.encode() for name, text in headers.STAND_INS.items()},
+            asked,
+            [os.fsencode(option) for option in (*flags, *self._options(variant))],
+        )
         log = raw_log.rstrip(b"\0").decode(errors="replace")
         refuse_redefinition(log, variant)
         if failed:
             if variant.calls and "<entry>" in log:
                 # An unclosed brace shows only in what follows, so the source gets to speak for itself.
                 self._attempt(dataclasses.replace(variant, calls=()), *flags)
-            raise _explain_failure(log or failed.name, variant)
-        code = bytes(_checked(nvrtc.nvrtcGetCUBINSize(program)))
+            raise _explain_failure(log or failed, variant)
         if not code:
             raise CompileError("error: the options ask for no machine code. Use -arch=sm_NN, or leave -arch out.")
-        _checked(nvrtc.nvrtcGetCUBIN(program, code))
         calls = []
-        for pair in asked:
-            symbol, described = (_checked(nvrtc.nvrtcGetLoweredName(program, name)).decode() for name in pair)
+        names = [name.decode() for name in mangled]
+        for symbol, described in zip(names[::2], names[1::2], strict=True):
             spills = re.search(rf"properties for {re.escape(symbol)}\s.*?(\d+) bytes spill stores", log, re.DOTALL)
             codes = [int(number) for number in re.findall(r"Li(\d+)E", described)]
             calls.append({"symbol": symbol, "parameters": codes, "spill_bytes": int(spills[1]) if spills else None})
@@ -159,10 +158,14 @@ def _note_headers(listing: bytes, root: str, inputs: Inputs) -> None:
     inputs.incomplete |= not entered  # its built-in header is always among them
 
 
+def without_statistics(log: str) -> str:
+    return re.sub(r"^(ptxas (info|  )|\d+ .*errors? detected in).*\n", "", log, flags=re.MULTILINE).strip()
+
+
 def _explain_failure(log: str, variant: Variant) -> Exception:
     refuse_static_shared(log)
     theirs = re.split(r"^(?:__nv_name_map|<entry>)", log, maxsplit=1, flags=re.MULTILINE)[0]
-    theirs = re.sub(r"^(ptxas (info|  )|\d+ .*errors? detected in).*\n", "", theirs, flags=re.MULTILINE).strip()
+    theirs = without_statistics(theirs)
     cause = re.search(r"^(?:__nv_name_map|<entry>).*?error: (.*)", log, re.MULTILINE)
     if cause and not re.search(r"\berror\b", theirs):
         entries = " or ".join(dict.fromkeys(call.entry for call in variant.calls))

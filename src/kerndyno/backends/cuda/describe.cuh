@@ -1,5 +1,5 @@
-// Appended to each source. The mangled name of kerndyno_describe<...> for an entry spells out its parameters as
-// numbers: 16 * size + 2 * kind + is_pointer. Every name has a prefix, because the user's macros are in force.
+// Describes an entry's parameters as numbers: 16 * size + 2 * kind + is_pointer. Under NVRTC it follows the source, and
+// the mangled name of kerndyno_describe<...> spells them out. Every name has a prefix, as the user's macros are in force.
 struct __half;
 struct __nv_bfloat16;
 
@@ -26,4 +26,6 @@ template <class> struct kerndyno_signature;
 template <class... kerndyno_t> struct kerndyno_signature<void(kerndyno_t...)> {
   typedef kerndyno_codes<kerndyno_parameter<kerndyno_t>::kerndyno_is...> kerndyno_is;
 };
+#ifdef __CUDACC_RTC__
 template <class> __device__ char kerndyno_describe;
+#endif

@@ -14,11 +14,12 @@ from cuda.bindings import driver as cu
 from kerndyno.backends.cuda import launches, nvml
 from kerndyno.backends.cuda.cupti import record_buffers
 from kerndyno.backends.cuda.driver import checked, elapsed_s, synchronize
+from kerndyno.backends.cuda.host_code import HostModule, is_launcher
 from kerndyno.backends.cuda.invoking import InvokeSampler
 from kerndyno.backends.cuda.launcher import GpuLauncher
 from kerndyno.backends.cuda.launches import Memory, Module, address
 from kerndyno.backends.cuda.queues import Queues, compile_support
-from kerndyno.backends.cuda.sampler import GpuSampler
+from kerndyno.backends.cuda.sampler import GpuSampler, HostCodeSampler
 from kerndyno.backends.protocol import (
     Backend,
     Binary,
@@ -111,8 +112,8 @@ class Gpu(Backend):
         self._queues.wait()
 
     @_in_context
-    def load(self, binary: Binary) -> Module:
-        return Module(binary)
+    def load(self, binary: Binary) -> Module | HostModule:
+        return HostModule(binary) if any(noted.get("host_code") for noted in binary.calls) else Module(binary)
 
     @_in_context
     def symbol(self, module: Any, name: str) -> Region:
@@ -134,6 +135,9 @@ class Gpu(Backend):
         if run.invoke:
             with InvokeSampler(self._queues, self.current, run, run.invoke) as invoking:
                 yield invoking
+        elif any(isinstance(step, Dispatch) and is_launcher(step) for step in run.timed):
+            with self.current(), HostCodeSampler(self._queues, self.current, run) as calling:
+                yield calling
         else:
             with self.current(), GpuSampler(self._queues, run) as sampler:
                 yield sampler

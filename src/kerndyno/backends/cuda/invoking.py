@@ -18,7 +18,7 @@ from kerndyno.backends.protocol import Batch, Invoke, Run
 from kerndyno.spec.errors import Unsupported
 
 _ROUND_TRIPS = (
-    "The callable copies from the GPU and then goes on, so its time includes the GPU's waits for the host. The busy "
+    "The {} copies from the GPU and then goes on, so its time includes the GPU's waits for the host. The busy "
     "time leaves them out."
 )
 _USUAL_GAPS: WeakKeyDictionary[Queues, timeline.Gaps] = WeakKeyDictionary()
@@ -32,11 +32,18 @@ class _Call(NamedTuple):
 class InvokeSampler(CuptiSampler):
     """Calls are made behind a gate for as long as it holds them. `timeline` gives the same meaning to the others."""
 
+    subject, if_idle = "callable", 'To time it on the host, use device="cpu".'
+
     def __init__(
-        self, queues: Queues, current: Callable[[], AbstractContextManager[None]], run: Run, invoke: Invoke
+        self,
+        queues: Queues,
+        current: Callable[[], AbstractContextManager[None]],
+        run: Run,
+        invoke: Invoke,
+        streams: Sequence[Any] = (),
     ) -> None:
         super().__init__(with_copies=True)
-        self._queues, self._caller = queues, Caller(queues, current, run, invoke)
+        self._queues, self._caller = queues, Caller(queues, current, run, invoke, streams)
         self._may_gate = not run.once and self._caller.shares_context
         self._gating, self._events = Gating(self._may_gate), EventTimer(self._caller, self._may_gate)
         self._has_run = self._has_held = self._has_graph = False
@@ -64,9 +71,10 @@ class InvokeSampler(CuptiSampler):
         usual = self._usual_gaps()
         times = [found for call in calls if (found := timeline.times_of(*call, usual))]
         if len(times) < count:
-            raise Unsupported('The callable started no work on the GPU. To time it on the host, use device="cpu".')
+            raise Unsupported(f"The {self.subject} started no work on the GPU. {self.if_idle}")
         spans_s, busy_s, round_trips_s, kernels_s = map(list, zip(*times, strict=True))
-        note = _ROUND_TRIPS if statistics.median(round_trips_s) > 0.1 * statistics.median(spans_s) else ""
+        waits = statistics.median(round_trips_s) > 0.1 * statistics.median(spans_s)
+        note = _ROUND_TRIPS.format(self.subject) if waits else ""
         return Batch(spans_s, busy_s, "cupti", note=note, kernels_s=kernels_s)
 
     def _take_otherwise(self, count: int, why: str) -> Batch:

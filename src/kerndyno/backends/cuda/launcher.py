@@ -7,7 +7,8 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from kerndyno.backends.cuda.driver import checked
-from kerndyno.backends.cuda.launches import PackedLaunch, function_of, release_with
+from kerndyno.backends.cuda.host_code import packed
+from kerndyno.backends.cuda.launches import release_with
 from kerndyno.backends.cuda.queues import Queues, order
 from kerndyno.backends.protocol import Dispatch, Region
 
@@ -21,9 +22,7 @@ class GpuLauncher:
         self._sides = [queues.stream(number) for number in range(1, len(labels))]
         self._launches = [
             (
-                PackedLaunch(
-                    function_of(step), step.launch, [np.uint64(0) if isinstance(a, Region) else a for a in step.args]
-                ),
+                packed(step, [np.uint64(0) if isinstance(a, Region) else a for a in step.args]),
                 [None, *self._sides][labels.index(step.launch.stream)],
             )
             for step in dispatches

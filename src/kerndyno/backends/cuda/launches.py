@@ -3,6 +3,7 @@
 import math
 import weakref
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from kerndyno.backends.cuda.driver import checked
 from kerndyno.backends.limits import require_threads_within, require_within_limits
 from kerndyno.backends.protocol import Binary, DeviceInfo, Dispatch, Region
 from kerndyno.backends.signatures import require_fit
-from kerndyno.spec.errors import CompileError, DeviceFault, InvalidLaunch
+from kerndyno.spec.dtypes import Array
+from kerndyno.spec.errors import CompileError, DeviceFault, Error, InvalidLaunch
 from kerndyno.spec.launch import Launch
 
 _PORTABLE_CLUSTER, _LARGEST_CLUSTER = 8, 16
@@ -56,12 +58,20 @@ class Module:
     def function(self, symbol: str) -> Any:
         return checked(cu.cuModuleGetFunction(self.handle, symbol.encode()))
 
+    def kernel(self, index: int) -> Any:
+        """That of a call."""
+        return self.function(self.calls[index]["symbol"])
+
+
+def cells_of(args: Sequence[Region | np.generic]) -> list[Array]:
+    return [np.array(np.uint64(address(a)) if isinstance(a, Region) else a) for a in args]
+
 
 class PackedLaunch:
     """A kernel with its arguments. `values` may be changed between launches."""
 
     def __init__(self, function: Any, launch: Launch, args: Sequence[Region | np.generic]) -> None:
-        self.values = [np.array(np.uint64(address(a)) if isinstance(a, Region) else a) for a in args]
+        self.values = cells_of(args)
         self._pointers = np.array([value.ctypes.data for value in self.values], np.uint64)
         self._parameters = self._pointers.ctypes.data if args else 0
         self._function = function
@@ -89,15 +99,17 @@ class PackedLaunch:
         checked(result)
 
 
-def function_of(dispatch: Dispatch) -> Any:
-    return dispatch.module.function(dispatch.module.calls[dispatch.index]["symbol"])
-
-
 def inspect(dispatch: Dispatch, info: DeviceInfo) -> dict[str, float]:
     """Check a launch against the limits, give the kernel the permissions that it needs, and count its resources."""
     noted, launch = dispatch.module.calls[dispatch.index], dispatch.launch
     require_fit(dispatch.call, parameters(noted))
-    function = function_of(dispatch)
+    if (function := dispatch.module.kernel(dispatch.index)) is None:
+        if replace(launch, stream=None) != Launch():
+            raise Error(
+                f"{dispatch.call.entry} is a host function, which chooses its own grid. Leave the grid out of its "
+                "launch, or set entry= to a __global__ function."
+            )
+        return {}
 
     def attribute(name: str) -> Any:
         return getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")

@@ -60,6 +60,11 @@ class Queues:
             self._streams.append(checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
         return self._streams[number]
 
+    @cached_property
+    def blocking(self) -> Any:
+        """A stream that keeps its order with the default one, which host code may use beside the one it is given."""
+        return checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_DEFAULT))
+
     def event(self, number: int) -> Any:
         while len(self._events) <= number:
             self._events.append(checked(cu.cuEventCreate(0)))

@@ -67,6 +67,20 @@ def include_dirs() -> list[Path]:
     return list(dict.fromkeys(dirs))
 
 
+def nvrtc_files() -> list[Path]:
+    """The NVRTC in use, and then the libraries beside it that NVRTC 13.0 does not find by itself."""
+    major = _major_of_nvrtc()
+    path = _path_of(ctypes.CDLL(f"libnvrtc.so.{major}", os.RTLD_NOLOAD).nvrtcVersion)
+    return [path, *path.parent.glob(f"libnvrtc-builtins.so.{major}.{nvrtc.nvrtcVersion()[2]}")]
+
+
+def wheel_folders(major: int) -> list[Path]:
+    """Those of all NVIDIA's wheels for one version."""
+    parents = (Path(entry, "nvidia").absolute() for entry in sys.path)
+    folders = (folder for parent in parents for folder in sorted(parent.glob("*/")))
+    return [one for one in folders if (one.name == f"cu{major}" if re.fullmatch(r"cu\d+", one.name) else major == 12)]
+
+
 def _need_for_12(capability: int | None) -> str:
     """Why CUDA 13 will not do, if so."""
     if (version := driver.cuda_version()) and version < 13000:
@@ -105,7 +119,7 @@ def _load(name: str, major: int) -> ctypes.CDLL | None:
     for folder in _wheel_folders(name, major):
         with suppress(OSError):
             library = ctypes.CDLL(str(folder / "lib" / file))
-            # NVRTC 13.0 does not look beside itself for these.
+            # NVRTC 13.0 does not look beside itself for these, and PyTorch or CuPy may go on to use it.
             for builtins in folder.glob(f"lib/lib{name}-builtins.so.*"):
                 ctypes.CDLL(str(builtins))
             return library

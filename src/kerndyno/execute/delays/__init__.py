@@ -44,6 +44,7 @@ def _places(variant: Variant) -> list[str]:
         return [rf"{_OPENMP}parallel\b(?![ \t]+(?:for|sections|loop)){line}\s*\{{", rf"{_OPENMP}barrier\b{line}"]
     names = {re.split(r"\s*<", call.entry)[0].rpartition(":")[2] for call in variant.calls}
     starts = [rf"\b(?:void|fn)\b[^;{{}}]*?\b{name}\s*\([^;{{}}]*\{{" for name in sorted(names)]
+    starts.append(r"\b__global__\b[^;{}#]*\{")  # the kernels behind a host launcher
     barrier = r"(?:(?:\w+(?:\(\))?(?:\.|::))+sync|(?:workgroup|storage|work_group_)[bB]arrier)"
     # Only a whole statement of a block: after an `if` with no braces, the delay would part it from its `else`.
     return [*starts, rf"(?<=[;{{}}])\s*{barrier}\s*\([^;{{}}]*\)\s*;"]
