@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from kit import QUICK, statuses, tune, twice_args, twice_problem
+from kit import twice_args, twice_problem
 
 import kerndyno as kd
 
@@ -33,14 +33,13 @@ def returning(kernel, dtype, expected):
 
 
 def bench(problem):
-    return kd.bench(problem, "cpu", timing=kd.Timing(runs=1, warmup=0)).trials[0]
+    return kd.bench(problem, "cpu", once=True).trials[0]
 
 
 def test_a_wrong_return_value_makes_a_config_wrong(kernel):
     source = f"enum S {{ BAD = -1, GOOD }}; enum S k(float* x, float* y, int n) {{ {TWICE} return (enum S)CODE; }}"
-    results = tune(returning(kernel(source, params={"CODE": [0, -1]}), np.int32, 0))
-    assert statuses(results, "CODE") == {0: "ok", -1: "wrong"}
-    assert results.trials[-1].message == "The return value status is -1, expected 0."
+    good, bad = (bench(returning(kernel(source, constants={"CODE": code}), np.int32, 0)) for code in (0, -1))
+    assert (good.status, bad.status, bad.message) == ("ok", "wrong", "The return value status is -1, expected 0.")
 
 
 @pytest.mark.parametrize(("result", "value"), [("void", ""), ("double", "0.5 * n")])
@@ -89,7 +88,7 @@ def test_the_return_value_is_the_last_steps_unless_one_names_it():
     for named, expected in (([], 2), (["status"], 1)):
         steps = [kd.Step("k", args=["x", *named, "y", "n"]), kd.Step("two", args=[])]
         problem = returning(kd.Kernel(source=source, language="c", entry="k", launch=steps), np.int32, expected)
-        assert kd.bench(problem, timing=QUICK).trials[0].status == "ok"
+        assert bench(problem).status == "ok"
 
 
 def test_a_launch_gives_what_the_function_returned():

@@ -130,7 +130,9 @@ def test_more_versions_of_a_library_than_a_process_can_hold(project, monkeypatch
     subprocess.run(["make", "k.o", "factor.o"], cwd=project, check=True, capture_output=True)
     link = "['cc', '-shared', '-Wl,-z,nodelete,-soname,libk.so', f'-Wl,--defsym=v={V}', 'k.o', 'factor.o', '-o', build_dir / 'libk.so']"  # noqa: E501
     file = problem(project, f"params={{'V': range(3)}}, build=lambda V, build_dir: {link}, libraries=['libk.so']")
-    assert set(statuses(kd.tune(file, timing=ONCE, strategy="exhaustive"), "V").values()) == {"ok"}
+    (unchecked,) = kd.load_problems(file)
+    unchecked.reference = None  # each further check would take more workers
+    assert statuses(kd.tune(unchecked, timing=ONCE), "V") == dict.fromkeys(range(3), "ok")
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ SCALING = {
 def status(device, source, language="wgsl", **options):
     kernel = kd.Kernel(source=source, language=language, entry="k", **{"launch": LAUNCH, **options})
     problem = twice_problem([kernel], args=lambda n, rng: {**twice_args(n, rng), "factor": np.float32(2)})
-    return kd.bench(problem, device, timing=kd.Timing(runs=1, warmup=0)).trials[0].status
+    return kd.bench(problem, device, once=True).trials[0].status
 
 
 @on("wgpu")

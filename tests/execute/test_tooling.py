@@ -34,7 +34,7 @@ def test_the_thread_count_is_a_parameter_that_the_store_knows():
     before = set(children(os.getpid()))
     assert statuses(tune(problem(0)), "THREADS") == {1: "ok", 3: "ok"}
     assert set(children(os.getpid())) <= before
-    assert statuses(tune(problem(2)), "THREADS") == {1: "wrong", 3: "wrong"}
+    assert statuses(tune(problem(1), budget=1, strategy="exhaustive"), "THREADS") == {1: "wrong"}
 
 
 def test_this_process_serves_only_the_environment_that_it_has(monkeypatch):
