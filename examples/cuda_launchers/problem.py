@@ -15,7 +15,7 @@ rowsum = kd.Problem(
     },
     reference=lambda x: {"y": x.sum(axis=1, dtype=np.float64)},
     bytes=lambda x: x.nbytes,
-    kernels=[kd.Kernel("rowsum.cu", params={"BLOCK": [64, 128, 256, 512]}, launch=kd.Step("launch_rowsum"))],
+    kernels=[kd.Kernel("rowsum.cu", entry="launch_rowsum", params={"BLOCK": [64, 128, 256, 512]})],
 )
 
 transpose = kd.Problem(
@@ -29,5 +29,5 @@ transpose = kd.Problem(
     },
     reference=lambda x: {"y": x.T},
     bytes=lambda x: 2 * x.nbytes,
-    kernels=[kd.Kernel("transpose.cu", params={"TILE": [16, 32, 64]}, launch=kd.Step("launch_transpose"))],
+    kernels=[kd.Kernel("transpose.cu", entry="launch_transpose", params={"TILE": [16, 32, 64]})],
 )

@@ -149,7 +149,7 @@ def test_more_versions_of_a_library_than_a_process_can_hold(project, monkeypatch
         ("build=['make all', 'make lib'], libraries=['libk.a']", "cannot run 'make all'"),
         ("build='touch libk.so', libraries=['libk.a']", r"did not make libk\.a .* It made libk\.so"),
         ("build=lambda build_dir: 'cp k.h libk.a', libraries=['libk.a']", "wrote libk.a outside it"),
-        ("language='opencl', launch=kd.Launch(), libraries=['m']", r"`libraries` is for C and C\+\+"),
+        ("language='opencl', launch=kd.Launch(), libraries=['m']", r"`libraries` is for C, C\+\+ and CUDA"),
     ],
 )
 def test_a_wrong_argument_is_named(project, arguments, complaint):

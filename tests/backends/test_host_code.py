@@ -85,6 +85,15 @@ def test_a_launcher_is_linked_called_and_tracked(tmp_path):
     assert not Checker().are_current(binary.dependencies)
 
 
+def test_a_cuda_kernel_takes_sources_and_libraries(tmp_path):
+    for name in ("k.cu", "more.cu", "plain.c"):
+        (tmp_path / name).touch()
+    parts = {"sources": [tmp_path / "*.c*"], "libraries": ["cublas"], "options": ["-std=c++20"]}
+    unit = KernelPlanner(kd.Kernel(tmp_path / "k.cu", entry="launch", **parts)).unit
+    assert [(one.language, one.options) for one in unit.sources] == [("cuda", ("-std=c++20",)), ("c", ())]
+    assert unit.libraries == ("cublas",)
+
+
 @needs_nvcc
 @pytest.mark.parametrize(
     ("text", "options", "words"),

@@ -74,6 +74,8 @@ def test_a_launcher_takes_no_grid_and_its_arguments_must_fit(gpu):
     launcher = HEAD + "{ k<<<1, 256, 0, stream>>>(x, y, n); }"
     with pytest.raises(kd.Error, match="chooses its own grid"):
         tune(launched(launcher, launch=kd.Step("launch", LAUNCH)), "cuda")
+    with pytest.raises(kd.Error, match="k is a kernel, so it needs a launch"):
+        tune(launched(launcher, launch=None), "cuda")
     with pytest.raises(kd.Error, match="takes 3 arguments and was given 2"):
         tune(launched(launcher, args=["x", "y"]), "cuda")
 
@@ -105,7 +107,7 @@ def test_cublas_links_by_its_name(gpu):
       cublasScopy(handle, n, x, 1, y, 1);
       return cublasSscal(handle, n, &two, y, 1);
     }"""
-    (trial,) = tune(launched(launcher, options=["-lcublas"]), "cuda").trials
+    (trial,) = tune(launched(launcher, libraries=["cublas"]), "cuda").trials
     assert trial.status == "ok", trial.message
 
 

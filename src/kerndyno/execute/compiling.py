@@ -24,7 +24,7 @@ _KEPT = 32
 
 
 class CompilePool:
-    """Threads are enough: the system's compiler is a process of its own, and NVRTC releases the GIL.
+    """Threads are enough: the system's compiler, nvcc and NVRTC each run in a process of their own.
 
     With a fresh store, it takes from the cache only what it has put there.
     """

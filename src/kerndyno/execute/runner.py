@@ -24,9 +24,9 @@ from kerndyno.spec.arguments import Return, Shape, as_scalar, as_shape
 from kerndyno.spec.dtypes import Array, DType
 from kerndyno.spec.errors import Error, Unsupported
 from kerndyno.spec.kernel import Command, StrPath, calling_folder, listed
-from kerndyno.spec.launch import Launch, Triple
+from kerndyno.spec.launch import Launch, Triple, default_launch
 from kerndyno.spec.passing import Local
-from kerndyno.spec.source import C_LANGUAGES, LANGUAGES, language_of, needs_launch, read_source
+from kerndyno.spec.source import C_LANGUAGES, LANGUAGES, language_of, read_source
 from kerndyno.spec.tooling import as_command, as_options
 
 
@@ -217,7 +217,7 @@ class Device:
     ) -> tuple[Dispatch, dict[str, float]]:
         if not (isinstance(program, Program) and isinstance(args, list | tuple) and isinstance(launch, Launch | None)):
             raise Error("Pass a compiled program, a list of its arguments and a kd.Launch, in that order.")
-        if launch is None and needs_launch(self.languages[0]):
+        if (launch := launch or default_launch(self.languages[0])) is None:
             raise Error(f"On {self.id} a launch needs its grid, such as kd.Launch.cover(n, block=256).")
         if foreign := [x for x in (program, *args) if isinstance(x, Buffer | Program) and x.device is not self]:
             raise Error(f"{foreign[0]} cannot be used on {self.id}. Make it on this device.")
@@ -225,7 +225,7 @@ class Device:
             raise Error(f"{program.name} has one return value. Give one kd.Return.")
         bound = [self._bind(arg, number) for number, arg in enumerate(args, 1)]
         call = Call(program.name, tuple(slot for slot, _ in bound), program._variant.unit.name)
-        dispatch = Dispatch(program._module(call), 0, call, launch or Launch(), tuple(value for _, value in bound))
+        dispatch = Dispatch(program._module(call), 0, call, launch, tuple(value for _, value in bound))
         return dispatch, self._open().inspect(dispatch)
 
     def _bind(self, arg: object, number: int) -> tuple[Slot, Region | np.generic]:

@@ -93,4 +93,4 @@ def _fixed(callback: Callback, checked: Callable[[Any, str], Words]) -> Words:
 
 def _suits(flag: str, language: str) -> bool:
     """Among sources in both C and C++, each gets the standard of its own language."""
-    return not flag.startswith("-std=") or ("++" in flag) == (language == "cpp")
+    return not flag.startswith("-std=") or ("++" in flag) == (language != "c")

@@ -10,10 +10,10 @@ from kerndyno.spec.arguments import Scratch
 from kerndyno.spec.callbacks import Callback
 from kerndyno.spec.errors import Error, suggest
 from kerndyno.spec.expressions import Expression
-from kerndyno.spec.launch import Launch, Step
+from kerndyno.spec.launch import Launch, Step, default_launch
 from kerndyno.spec.passing import Passing, as_passing
 from kerndyno.spec.rules import Where, conditions
-from kerndyno.spec.source import C_LANGUAGES, find_sources, language_of, needs_launch, read_source
+from kerndyno.spec.source import C_LANGUAGES, HOST_LANGUAGES, find_sources, language_of, read_source
 from kerndyno.spec.tooling import as_command, as_commands, as_library, as_options, as_variables
 from kerndyno.spec.values import distinct, named, plain, require_identifier
 
@@ -91,11 +91,12 @@ class Kernel(Tunable):
             For WGSL, a dict may give each variable's.
         symbols: The inputs or scalars that go to `__constant__` variables of the same names, and not to parameters.
         scratch: Its own working memory, as `{name: kd.Scratch(...)}`.
-        launch: A `Launch`, or a list of `Step`s that are timed as one run. C and C++ need none.
+        launch: A `Launch`, or a list of `Step`s that are timed as one run. C, C++ and host launchers need none.
         baseline: Whether the others' speed is shown as a share of this one's. A baseline never wins.
         include_dirs, options: Header folders and flags for the compiler.
-        sources: For C and C++, further files to compile, relative to the file that makes the `Kernel`. `*` matches any.
-        libraries: For C and C++, what to link: files, relative like `sources`, or names such as "openblas".
+        sources: For C, C++ and CUDA, further files to compile, relative to the file that makes the `Kernel`. `*`
+            matches any.
+        libraries: For C, C++ and CUDA, what to link: files, relative like `sources`, or names such as "openblas".
         build: For C and C++, the command that makes `libraries`, or a list of commands that are lists. As a callback
             it may name `build_dir`, a folder for that config alone, in which `libraries` are then looked for.
         compiler: For C and C++, the compiler's command, such as "clang". By default `$CC` or `$CXX`.
@@ -147,7 +148,7 @@ class Kernel(Tunable):
         self.args = self._callback([args] if isinstance(args, str) else args, "args", as_passing)
         self.symbols = listed(symbols, f"`symbols` of {self.name}")
         self.scratch = self._callback(scratch or {}, "scratch")
-        self.launch = self._callback(Launch() if launch is None else launch, "launch")
+        self.launch = self._callback(default_launch(self.language) if launch is None else launch, "launch")
         self.include_dirs = tuple(
             self.folder / folder for folder in listed(include_dirs, f"`include_dirs` of {self.name}")
         )
@@ -155,18 +156,21 @@ class Kernel(Tunable):
         self.compiler = self._callback(() if compiler is None else compiler, "compiler", as_command)
         self.env = self._callback({} if env is None else env, "env", as_variables)
         for key, value in {"sources": sources, "libraries": libraries, "build": build, "compiler": compiler}.items():
-            if value and self.language not in C_LANGUAGES:
-                raise Error(f"`{key}` is for C and C++, and {self.name} is {self.language}. Leave it out.")
+            links = key in ("sources", "libraries")
+            if value and self.language not in (HOST_LANGUAGES if links else C_LANGUAGES):
+                whose = "C, C++ and CUDA" if links else "C and C++"
+                raise Error(f"`{key}` is for {whose}, and {self.name} is {self.language}. Leave it out.")
         role = f"`sources` of {self.name}"
-        found = find_sources(listed(sources, role), self.folder, role)
+        found = find_sources(listed(sources, role), self.folder, role, self.language)
         self.sources = tuple(one for one in found if not self.path or one.resolve() != self.path.resolve())
         role = f"`libraries` of {self.name}"
         self.libraries = tuple(as_library(one, role) for one in listed(libraries, role))
         self.build = None if build is None else self._callback(build, "build", as_commands)
         if self.build and not any(isinstance(one, Path) for one in self.libraries):
             raise Error(f"{self.name} has build=, so name the file that it makes, as in libraries=['libblur.a'].")
-        if launch is None and needs_launch(self.language):
-            raise Error(f"{self.name} needs launch=, such as lambda n: kd.Launch.cover(n, block=256).")
+        if launch is None and self.language not in (HOST_LANGUAGES if entry else C_LANGUAGES):
+            otherwise = " For a host launcher, give its name as entry=." * (self.language == "cuda")
+            raise Error(f"{self.name} needs launch=, such as lambda n: kd.Launch.cover(n, block=256).{otherwise}")
 
     @property
     def callbacks(self) -> tuple[Callback, ...]:

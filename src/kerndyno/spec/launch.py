@@ -11,6 +11,7 @@ import numpy as np
 from kerndyno.spec.dtypes import as_constant
 from kerndyno.spec.errors import Error
 from kerndyno.spec.passing import Passing, as_passing
+from kerndyno.spec.source import C_LANGUAGES
 from kerndyno.spec.values import named, plain, require_identifier
 
 Extent = int | Sequence[int]
@@ -92,6 +93,15 @@ class Launch:
             raise Error(f"Only a one-dimensional grid folds, into rows of 1 or more: not {self.grid} into {most}.")
         rows = max(1, -(-self.grid[0] // most))
         return replace(self, grid=(-(-self.grid[0] // rows), rows, 1))
+
+
+class NoGrid(Launch):
+    """What a CUDA entry has if the user gave no launch. Only its binary tells whether it is a host launcher."""
+
+
+def default_launch(language: str) -> Launch | None:
+    """None for a language in which every entry needs a grid."""
+    return NoGrid() if language == "cuda" else Launch() if language in C_LANGUAGES else None
 
 
 @dataclass(frozen=True, init=False)

@@ -22,6 +22,7 @@ LANGUAGES = {
     ".metal": "metal",
 }
 C_LANGUAGES = ("c", "cpp")
+HOST_LANGUAGES = (*C_LANGUAGES, "cuda")  # in which an entry may be a function of the host, and link to others
 
 
 def language_of(path: Path | None, language: str | None) -> str:
@@ -35,12 +36,11 @@ def language_of(path: Path | None, language: str | None) -> str:
     return language
 
 
-def needs_launch(language: str) -> bool:
-    return language not in C_LANGUAGES
-
-
-def find_sources(patterns: Iterable[str | os.PathLike[str]], folder: Path, role: str) -> tuple[Path, ...]:
-    """Files of C and C++ by their paths from `folder`, in which `*` and `**` may stand for any names."""
+def find_sources(
+    patterns: Iterable[str | os.PathLike[str]], folder: Path, role: str, language: str
+) -> tuple[Path, ...]:
+    """A kernel's further files by their paths from `folder`, in which `*` and `**` may stand for any names."""
+    *suffixes, last = [".cu"] * (language == "cuda") + [".c", ".cpp", ".cc", ".cxx"]
     found: list[Path] = []
     for pattern in map(Path, patterns):
         root = folder / pattern.anchor
@@ -53,9 +53,9 @@ def find_sources(patterns: Iterable[str | os.PathLike[str]], folder: Path, role:
         if not names:
             raise Error(f"In {role}, {folder / pattern} does not exist. Its path starts at the problem file's folder.")
         for name in names:
-            if name.suffix.lower() not in (".c", ".cpp", ".cc", ".cxx"):
+            if name.suffix.lower() not in (*suffixes, last):
                 advice = "Give a folder of headers in include_dirs=, and anything that is built in libraries=."
-                raise Error(f"In {role}, {name.name} is no .c, .cpp, .cc or .cxx file. {advice}")
+                raise Error(f"In {role}, {name.name} is no {', '.join(suffixes)} or {last} file. {advice}")
             found.append(name)
     return tuple({path.resolve(): path for path in found}.values())
 

@@ -16,7 +16,7 @@ from kerndyno.backends.protocol import Binary, DeviceInfo, Dispatch, Region
 from kerndyno.backends.signatures import require_fit
 from kerndyno.spec.dtypes import Array
 from kerndyno.spec.errors import CompileError, DeviceFault, Error, InvalidLaunch
-from kerndyno.spec.launch import Launch
+from kerndyno.spec.launch import Launch, NoGrid
 
 _PORTABLE_CLUSTER, _LARGEST_CLUSTER = 8, 16
 
@@ -104,12 +104,14 @@ def inspect(dispatch: Dispatch, info: DeviceInfo) -> dict[str, float]:
     noted, launch = dispatch.module.calls[dispatch.index], dispatch.launch
     require_fit(dispatch.call, parameters(noted))
     if (function := dispatch.module.kernel(dispatch.index)) is None:
-        if replace(launch, stream=None) != Launch():
+        if replace(launch, stream=None) not in (Launch(), NoGrid()):
             raise Error(
                 f"{dispatch.call.entry} is a host function, which chooses its own grid. Leave the grid out of its "
                 "launch, or set entry= to a __global__ function."
             )
         return {}
+    if isinstance(launch, NoGrid):
+        raise Error(f"{dispatch.call.entry} is a kernel, so it needs a launch, such as kd.Launch.cover(n, block=256).")
 
     def attribute(name: str) -> Any:
         return getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
