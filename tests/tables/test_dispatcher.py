@@ -247,3 +247,16 @@ def test_its_first_call_may_be_inside_a_capture(gpu, tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout == "16.0\n", done.stderr
+
+
+def test_it_fills_in_a_return_value():
+    source = "int k(const float* x, int n) { return n + x[0]; }"
+    problem = kd.Problem(
+        "counted",
+        axes={"n": kd.Axis([8], categorical=True)},
+        args=lambda n: {"x": kd.In(np.ones(n, "f4")), "size": np.int32(n), "total": kd.Return("int32")},
+        reference=lambda n: n + 1,
+        kernels=[kd.Kernel(source=source, language="c", entry="k")],
+    )
+    dispatcher_for(problem, "cpu")(np.full(8, 3, "f4"), 8, total := np.zeros((), "int32"))
+    assert total == 11

@@ -145,7 +145,7 @@ class _Chooser:
             if not (verdict := self._recall(store, key)):
                 if self._is_capturing:
                     raise _Untuned("Nothing can be timed while a CUDA graph is captured. Call it once before that.")
-                with locks._locked(f"key-{key}.lock", 2, self._label):
+                with locks.named(f"key-{key}", self._label):
                     if not (verdict := self._recall(store, key)):
                         verdict = self._tune(store, key)
                         if verdict.is_lasting:

@@ -20,6 +20,7 @@ from kerndyno.execute.case_data import CaseFacts
 from kerndyno.execute.evaluator import Compiling, Evaluator, Screened, Screening
 from kerndyno.execute.functions.packing import pack
 from kerndyno.execute.messages import Ceiling, Outcome, RunJob, RunOptions, TrialSpec
+from kerndyno.execute.process import ask
 from kerndyno.spec.errors import Error
 from kerndyno.spec.problem import Problem
 from kerndyno.spec.trial import CORRECT
@@ -165,12 +166,12 @@ class CallEvaluator(Evaluator):
         worker, outcome = self._loaded(), Outcome("ok")
         if launch not in self._prepared:
             self._prepared.add(launch)
-            outcome = worker.ask(Prepare(launch), SETUP_LIMIT_S)
+            outcome = ask(worker, Prepare(launch), SETUP_LIMIT_S)
         if not outcome.needs_restart:
             # A probe makes a run for each buffer, and goes through the outputs on the host.
             limit_s = self._timeout_s * (1 + isinstance(request, Expect) * self._snapshot.layout.nbytes / 2**28)
             with locks.turn_on(self._device):
-                outcome = worker.ask(request, limit_s)
+                outcome = ask(worker, request, limit_s)
         if outcome.needs_restart:
             worker.end()
             self._worker, self._is_loaded, self._prepared = None, False, set()

@@ -53,7 +53,7 @@ def read_if_begun(path: Path) -> list[Section]:
 
 def add(path: Path, new: Section) -> None:
     """Many processes may do so at once. The entries of an earlier version of the kernel go."""
-    with locks._locked(f"table-{digest(os.path.realpath(path))}.lock", 2, str(path)):
+    with locks.named(f"table-{digest(os.path.realpath(path))}", str(path)):
         sections = {(one.kernel, one.device): one for one in read_if_begun(path)}
         old = sections.get((new.kernel, new.device))
         kept = old.configs if old and old.source == new.source else []

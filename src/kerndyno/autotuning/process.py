@@ -7,7 +7,7 @@ from typing import Any
 from kerndyno.backends import locks
 from kerndyno.backends.protocol import DeviceInfo
 from kerndyno.execute.child import Child, Died
-from kerndyno.execute.messages import Outcome, Rest
+from kerndyno.execute.messages import Rest
 from kerndyno.spec.errors import Error
 
 SETUP_LIMIT_S = 600.0
@@ -43,17 +43,6 @@ class Worker(Child):
         if isinstance(reply := super().receive(timeout_s), Error):
             raise reply
         return reply
-
-    def ask(self, request: object, timeout_s: float) -> Outcome:
-        try:
-            self.send(request)
-            outcome: Outcome = self.receive(timeout_s)
-        except TimeoutError:
-            message = f"It did not finish within {timeout_s:.3g} s. If it is only slow, raise timeout_s."
-            return Outcome("timeout", message, timeout_s=timeout_s, needs_restart=True)
-        except Died:
-            return Outcome("crashed", self.cause_of_death(), needs_restart=True, cacheable=not self.was_killed)
-        return outcome
 
     def set_up(self, message: object, descriptor: int | None = None) -> None:
         try:

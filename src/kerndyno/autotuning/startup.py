@@ -1,5 +1,6 @@
 """Replaces Triton's autotuner once a program imports it. Every process of a pinned program loads this."""
 
+import functools
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ def is_frozen() -> bool:
     return os.environ.get(FROZEN, "0").lower() not in ("", "0", "false", "no", "off")
 
 
+@functools.cache
 def install() -> None:
     when_imported("triton", lambda: import_module("kerndyno.autotuning.autotuner").replace_tritons())
 

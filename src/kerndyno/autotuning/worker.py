@@ -3,7 +3,7 @@
 import contextlib
 import os
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from importlib import import_module
@@ -21,21 +21,25 @@ from kerndyno.backends.protocol import Backend, Binary
 from kerndyno.execute.executor import Executor
 from kerndyno.execute.functions.calling import Raised
 from kerndyno.execute.messages import Outcome, Rest
-from kerndyno.execute.serving import serve
+from kerndyno.execute.serving import answered, serve
 from kerndyno.measuring.buffers import BufferPlan
 from kerndyno.spec import dtypes
 from kerndyno.spec.errors import CompileError, DeviceFault, Error, InvalidLaunch
 
 
 def main(channel: int, lifeline: int) -> None:
-    def start(connection: Connection) -> Any:
-        device = connection.recv()
-        with ThreadPoolExecutor() as meanwhile:
-            backend = meanwhile.submit(backends.api(device.backend).open_device, device)
-            import_module("triton")
-        return LaunchExecutor(backend.result(), connection).answer
+    serve(channel, lifeline, _answering)
 
-    serve(channel, lifeline, start)
+
+def _answering(connection: Connection) -> Iterator[object]:
+    device = connection.recv()
+    with ThreadPoolExecutor() as meanwhile:
+        backend = meanwhile.submit(backends.api(device.backend).open_device, device)
+        import_module("triton")
+    executor = LaunchExecutor(backend.result(), connection)
+    yield None
+    while True:
+        yield answered(executor.answer, connection.recv())
 
 
 class LaunchExecutor(Executor):

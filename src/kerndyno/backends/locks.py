@@ -45,6 +45,11 @@ def while_compiling() -> AbstractContextManager[None]:
     return _holding([("host", fcntl.LOCK_SH)], "cpu")
 
 
+def named(name: str, what: str) -> AbstractContextManager[None]:
+    """Keep the user's other processes from the same work. `what` is for the notice of a long wait."""
+    return _locked(f"{name}.lock", fcntl.LOCK_EX, what)
+
+
 @contextmanager
 def turn_if_free(device: DeviceInfo) -> Iterator[bool]:
     """Whether the device was free and unwanted, and is now held."""

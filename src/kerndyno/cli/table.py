@@ -15,7 +15,7 @@ def table(
     targets: options.Targets = None,
     out: Annotated[
         list[Path] | None,
-        typer.Option(metavar="FILE", help="Write the table as .json, .py, .h or .rs. May repeat."),
+        typer.Option(metavar="FILE", help="Write the table as .json, .py, .h, .rs or .cmake. May repeat."),
     ] = None,
     check: Annotated[
         Path | None,

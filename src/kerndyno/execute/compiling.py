@@ -64,6 +64,11 @@ class CompilePool:
             parts.append(built)
         return steps.joined(spec.variant, parts)
 
+    def start(self, specs: Iterable[TrialSpec]) -> None:
+        """In the background, so that `build` finds them done or under way."""
+        for spec in () if self._shares_cores else specs:
+            self._threads.submit(self.build, spec)
+
     def _prepare(self, spec: TrialSpec) -> Outcome | None:
         """Nothing tells what a project's own build read, so its failure holds for this run only."""
         try:

@@ -78,6 +78,10 @@ class Evaluator(Protocol):
     def run(self, data: CaseFacts, jobs: Sequence[tuple[TrialSpec, RunOptions]]) -> list[Outcome]:
         """In the order given, up to the first that fails."""
 
+    def start_compiling(self, specs: Sequence[TrialSpec]) -> None:
+        """These will be asked for soon. It may begin on them, if that disturbs no timing."""
+        return
+
     def ceiling(self, name: Ceiling) -> float: ...
 
     def rest(self) -> None:

@@ -94,7 +94,7 @@ class Executor:
             self.timer.note_activity()
 
     def _run(self, request: RunJob) -> Outcome:
-        _require_variables(request.job)
+        require_variables(request.job)
         if "moved" in request.checks and not self._moved:
             self._moved = True
             with suppress(OutOfMemory):
@@ -240,7 +240,7 @@ class Executor:
         buffer.widen(*self._ask(Widen(buffer.plan.name, buffer.widenings)))
 
 
-def _require_variables(job: Job) -> None:
+def require_variables(job: Job) -> None:
     """A worker is started with them. The user's own process is not, and libraries have read theirs by now."""
     for name, value in job.env:
         if os.environ.get(name) != value:

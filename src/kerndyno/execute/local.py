@@ -88,6 +88,9 @@ class LocalEvaluator(Evaluator):
                 break
         return outcomes
 
+    def start_compiling(self, specs: Sequence[TrialSpec]) -> None:
+        self._compile_pool.start(specs)
+
     def interrupt(self) -> None:
         self._compile_pool.compiler.cancel()
 

@@ -104,9 +104,9 @@ class WorkerEvaluator(LocalEvaluator):
                 trace.begin()
             if lacking := frozenset(request.libraries - child.imported):
                 child.imported |= lacking
-                outcome = _ask(child, answer, Import(lacking), _SETUP_LIMIT_S)
+                outcome = ask(child, Import(lacking), _SETUP_LIMIT_S, answer)
             if not outcome.needs_restart:
-                outcome = _ask(child, answer, request, timeout_s)
+                outcome = ask(child, request, timeout_s, answer)
             if trace:
                 if outcome.status == "timeout":
                     trace.note_mapped(child.pid)
@@ -197,9 +197,8 @@ class WorkerEvaluator(LocalEvaluator):
             raise OutOfMemory(f"The worker could not {task} on {self._device.id}. {error}") from None
 
 
-def _ask(
-    child: _WorkerChild, answer: Callable[[Question], Any], request: RunJob | CompileAhead | Import, timeout_s: float
-) -> Outcome:
+def ask(child: Child, request: object, timeout_s: float, answer: Callable[[Question], Any] = lambda _: None) -> Outcome:
+    """A worker that hangs or dies gives an outcome too. The time that its questions take does not count."""
     try:
         child.send(request)
         deadline = time.monotonic() + timeout_s
@@ -208,7 +207,9 @@ def _ask(
             child.send(answer(reply))
             deadline += time.monotonic() - paused
     except TimeoutError:
-        message = f"It did not finish within {timeout_s:g} s. If it is only slow, raise --timeout."
+        message = (
+            f"It did not finish within {round(timeout_s, 2):g} s. If it is only slow, raise --timeout (timeout_s)."
+        )
         return Outcome("timeout", message, timeout_s=timeout_s, needs_restart=True)
     except Died:
         # A kill comes from outside, such as the system running out of memory: the config may be sound.

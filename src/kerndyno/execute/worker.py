@@ -1,14 +1,9 @@
 """The worker process: it answers requests until the tuner ends it, or ends itself."""
 
 import contextlib
-import ctypes
 import os
-import resource
-import signal
-import threading
 import time
-import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from multiprocessing.connection import Connection
@@ -18,41 +13,28 @@ from typing import Any
 from kerndyno import backends
 from kerndyno.backends import locks
 from kerndyno.backends.protocol import DeviceInfo
-from kerndyno.execute.child import wake_with_parent
 from kerndyno.execute.executor import Executor
 from kerndyno.execute.functions import triton
 from kerndyno.execute.functions.tracing import hooks
 from kerndyno.execute.messages import CompileAhead, Import, LoadCase, MeasureCeiling, Outcome, Question, Rest
-from kerndyno.spec.errors import Error
+from kerndyno.execute.serving import answered, serve
 
 _LONGEST_IDLING_S = 5.0
 
 
 def main(channel: int, lifeline: int) -> None:
-    threading.Thread(target=_end_with_parent, args=(lifeline,), daemon=True).start()
-    wake_with_parent()
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     hooks.install()
-    connection, executor, request = Connection(channel), None, Rest()
-    device, libraries = connection.recv()
-    flush_c_output = ctypes.CDLL(None).fflush
+    serve(channel, lifeline, _answering)
+
+
+def _answering(connection: Connection) -> Iterator[object]:
+    executor, request, reply = _start(*connection.recv()), Rest(), None
     while True:
-        try:
-            if executor is None:
-                executor, reply = _start(device, libraries), None
-            else:
-                if not isinstance(request, Rest):
-                    _idle(connection, executor)
-                reply = _answer(request := connection.recv(), connection, executor)
-        except (EOFError, ConnectionError):
-            return
-        except Error as error:
-            reply = error.with_traceback(None)
-        except Exception:
-            reply = Error(f"kerndyno's worker failed. This is a fault in kerndyno:\n{traceback.format_exc()}")
-        flush_c_output(None)
         hooks.note_libraries()
-        connection.send(reply)
+        yield reply
+        if not isinstance(request, Rest):
+            _idle(connection, executor)
+        reply = answered(_answer, request := connection.recv(), connection, executor)
 
 
 def _start(device: DeviceInfo, libraries: Sequence[str]) -> Executor:
@@ -71,12 +53,6 @@ def _import(libraries: Iterable[str]) -> None:
                 import_module(name)
                 if name == "triton":
                     triton.start_up(meanwhile)
-
-
-def _end_with_parent(lifeline: int) -> None:
-    """The pipe closes however the parent dies, and this thread runs even while a kernel hangs."""
-    os.read(lifeline, 1)
-    os.killpg(0, signal.SIGKILL)
 
 
 def _idle(connection: Connection, executor: Executor) -> None:

@@ -8,7 +8,7 @@ from kerndyno.execute.messages import Outcome
 from kerndyno.measuring.timing import Measurement
 from kerndyno.storage.keys import digest
 from kerndyno.study.candidates import Candidate
-from kerndyno.study.checks import CHECKS
+from kerndyno.study.checks import CHECKS, races
 from kerndyno.study.checks.fresh_inputs import Fresh
 from kerndyno.study.finalists import best_so_far, choose_finalists
 from kerndyno.study.recheck import recheck
@@ -41,6 +41,8 @@ def _hold(study: Study, fresh: Fresh | None, occasion: object) -> None:
         finalists = choose_finalists(study)
     while finalists:
         primary, record = study.pool.primary, study.recall(key(finalists))
+        if fresh and not record:
+            races.start_compiling(study, finalists)
         finals = None if record else time_in_turn(study, finalists)
         if not record and not finals:
             finalists = choose_finalists(study)

@@ -10,7 +10,7 @@ from kerndyno.execute.cluster.agent import Offer
 from kerndyno.execute.cluster.cases import CaseRecipe, RemoteCase
 from kerndyno.execute.cluster.link import Link
 from kerndyno.execute.cluster.uploads import label_of, pack_headers
-from kerndyno.execute.evaluator import Compiling, Lost, Screened, Screening
+from kerndyno.execute.evaluator import Compiling, Evaluator, Lost, Screened, Screening
 from kerndyno.execute.messages import Ceiling, Outcome, RunOptions, TrialSpec
 from kerndyno.spec.errors import Error
 from kerndyno.spec.problem import Problem
@@ -27,7 +27,7 @@ class Tools:
     compiler_name: str = ""
 
 
-class DaskEvaluator:
+class DaskEvaluator(Evaluator):
     is_here = False
 
     def __init__(self, link: Link, offer: Offer, tools: Tools) -> None:

@@ -1,9 +1,10 @@
 """Finds races, by running each finalist with random delays after its barriers."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from kerndyno.execute.delays import with_delays
+from kerndyno.execute.messages import TrialSpec
 from kerndyno.measuring.timing import Measurement
 from kerndyno.spec.trial import CORRECT
 from kerndyno.study.candidates import Candidate
@@ -16,27 +17,35 @@ _RACE = "It has a race: it fails when some of its threads are held up. Look for 
 
 def check(study: Study, finals: Mapping[Candidate, Measurement], fresh: Fresh) -> bool:
     """A race is seldom one config's alone, so the other configs of its kernel are then tried too."""
-    if not (racy := _racy_kernels(study, {candidate: timed.time_s for candidate, timed in finals.items()})):
+    if not (racy := _racy_kernels(study, finals)):
         return True
     tried = {candidate.identity for candidate in finals}
-    others = {
-        study.candidates[one.identity]: one.min_s
+    others = [
+        study.candidates[one.identity]
         for one in study.candidates.standings()
         if one.kernel in racy and one.status in CORRECT and one.identity not in tried
-    }
+    ]
     _racy_kernels(study, others)
     return False
 
 
-def _racy_kernels(study: Study, times_s: Mapping[Candidate, float]) -> set[str]:
-    """A build with delays that does not compile, fit or finish says nothing against the kernel."""
-    if study.device.is_software:  # which runs a group's threads one after another
-        return set()
-    delayed = {
+def start_compiling(study: Study, finalists: Iterable[Candidate]) -> None:
+    study.pool.primary.start_compiling([*_delayed(study, finalists)])
+
+
+def _delayed(study: Study, candidates: Iterable[Candidate]) -> dict[TrialSpec, Candidate]:
+    """None for a software device, which runs a group's threads one after another."""
+    return {
         replace(candidate.spec, variant=variant): candidate
-        for candidate, time_s in times_s.items()
-        if (variant := with_delays(candidate.spec.variant, time_s))
+        for candidate in (() if study.device.is_software else candidates)
+        if (variant := with_delays(candidate.spec.variant, candidate.time_s))
     }
+
+
+def _racy_kernels(study: Study, candidates: Iterable[Candidate]) -> set[str]:
+    """A build with delays that does not compile, fit or finish says nothing against the kernel."""
+    if not (delayed := _delayed(study, candidates)):
+        return set()
     options, racy = study.options(repeats=_REPEATS, repeat_s=_REPEAT_S), set()
     for spec, outcome, _ in list(study.share_out(list(delayed), options)):
         if outcome.status in ("wrong", "crashed"):

@@ -12,10 +12,11 @@ from kerndyno.backends.cache import compile_cached, variant_key
 from kerndyno.backends.limits import require_resident_together
 from kerndyno.backends.protocol import Backend, Compiler, Dispatch, Region, Variant
 from kerndyno.execute import runner
+from kerndyno.execute.executor import require_variables
 from kerndyno.execute.planner import KernelPlanner
 from kerndyno.measuring.buffers import BufferPlan
 from kerndyno.spec import dtypes, layouts
-from kerndyno.spec.arguments import BufferArgument, In, InOut, Scratch
+from kerndyno.spec.arguments import BufferArgument, In, InOut, Return, Scratch
 from kerndyno.spec.errors import Error, Unsupported, suggest
 from kerndyno.spec.frameworks import framework_of, is_dense
 from kerndyno.spec.function import Function
@@ -42,7 +43,7 @@ class Binder:
         self._modules: dict[str, Any] = {}
         self._lock = threading.Lock()
         kernels = [planner.kernel for planner in self._planners.values()]
-        named = [name for k in kernels for callback in (k.constants, k.scratch, k.launch) for name in callback.names]
+        named = [name for k in kernels for callback in k.callbacks for name in callback.names]
         # The scalars whose values can change the plan. Any other may differ from call to call at no cost.
         self.deciding = frozenset([*problem.axes, *named, *filter(self.signature.axis_in, self.signature.names)])
         self._deciding_scalars = self.deciding - self.signature.buffers
@@ -124,6 +125,7 @@ class Binder:
         plan, library, gpu = planner.plan(arguments, config), arguments.library, arguments.gpu
         if plan.job.symbols:
             raise Unsupported(f"A dispatcher cannot set the symbols of {planner.kernel.name}. Pass them as arguments.")
+        require_variables(plan.job)
         backend = runner.device(arguments.scope["device"].id)._open()
         module, nowhere = self._module(backend, plan.variant), Region(None, 0, 0)
         steps = [
@@ -212,4 +214,4 @@ def _buffer(name: str, array: Any, model: BufferArgument, library: ArrayLibrary)
     if not isinstance(model, In) and layouts.may_repeat(shape, layouts.strides_of(array)):
         raise Error(f"{name} is an output, and elements of this array share their memory. Pass a copy.")
     role: Any = "in" if isinstance(model, In) else "inout" if isinstance(model, InOut) else "out"
-    return BufferPlan(name, role, tuple(shape), model.dtype)
+    return BufferPlan(name, role, tuple(shape), model.dtype, is_returned=isinstance(model, Return))
