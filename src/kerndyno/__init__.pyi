@@ -27,6 +27,7 @@ from .spec.arguments import Return as Return
 from .spec.arguments import Scratch as Scratch
 from .spec.errors import CompileError as CompileError
 from .spec.errors import Error as Error
+from .spec.errors import InvalidLaunch as InvalidLaunch
 from .spec.errors import Unsupported as Unsupported
 from .spec.function import Function as Function
 from .spec.kernel import Kernel as Kernel

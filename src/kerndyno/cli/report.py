@@ -12,7 +12,9 @@ from kerndyno.cli import output
 def report(
     results: Annotated[
         Path,
-        typer.Argument(metavar="RESULTS", help="A file from --json, a Kernel Tuner cache, T4 results or a CSV space."),
+        typer.Argument(
+            metavar="RESULTS", help="A file from --json, a CSV space, or Kernel Tuner's, T4's or Google Benchmark's."
+        ),
     ],
     out: Annotated[
         list[Path],

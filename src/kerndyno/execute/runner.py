@@ -107,6 +107,7 @@ class Device:
         self.is_software, self.caveats = info.is_software, info.caveats
         self._info = info
         self._backend: Backend | None = None
+        self._compiler: Compiler | None = None
 
     def compile(
         self,
@@ -146,7 +147,10 @@ class Device:
             as_command(compiler or (), "`compiler`"),
         )
         variant = Variant(unit, values, (Call(entry),))
-        return Program(self, backends.api(self._info.backend).make_compiler(self._info), variant)
+        # Making one for CUDA takes milliseconds. One for C follows $CC, and remembers what it has built.
+        if not self._compiler or language in C_LANGUAGES:
+            self._compiler = backends.api(self._info.backend).make_compiler(self._info)
+        return Program(self, self._compiler, variant)
 
     def buffer(self, data: ArrayLike | bytes | bytearray | memoryview, dtype: DTypeLike | None = None) -> Buffer:
         """A copy of `data`: an array, which is converted to `dtype`, or bytes, which are values of `dtype`."""

@@ -145,7 +145,7 @@ class Runner:
 
 def _skipped(config: Config, error: kd.Error, mark: ErrorConfig, spent: dict[str, float]) -> Measured:
     """Only a config that is past a limit of the device is skipped. Any other failure ends the tuning."""
-    if type(error).__name__ != "InvalidLaunch":  # the class is not public
+    if not isinstance(error, kd.InvalidLaunch):
         raise type(error)(f"With {get_config_string(config)}:\n{error}") from None
     return Measured({"__error__": mark, **spent}, str(error))
 
