@@ -14,6 +14,7 @@ from kerndyno.execute.in_process import InProcessEvaluator
 from kerndyno.execute.process import WorkerEvaluator
 from kerndyno.study import environment, retries, rounds
 from kerndyno.study.checks import repeats
+from kerndyno.tables.sweep import check, make, sanitizing
 
 ALL_REPEATS = repeats._REPEATS
 # What deals with noise, and what stands in for it.
@@ -44,6 +45,8 @@ def shortcuts():
             patch.setattr(*place, value)
         patch.setattr(environment, "_commit", lambda at: (ours if at.is_relative_to(ROOT) else commit)(at))
         patch.setattr(pool, "WorkerEvaluator", worker_for_functions)
+        for module in (check, make):  # only tables that ask for it are sanitized
+            patch.setattr(module, "to_sanitize", lambda tuners, asked: sanitizing.to_sanitize(tuners, bool(asked)))
         yield
 
 

@@ -43,6 +43,9 @@ Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run the trials on the workers of this Dask scheduler.")
 ]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Measure again what the store already holds.")]
+Sanitize = Annotated[
+    bool, typer.Option("--sanitize", help="Run the winners under compute-sanitizer, or ASan and UBSan on the CPU.")
+]
 Cache = Annotated[
     str | None,
     typer.Option(

@@ -22,6 +22,7 @@ def bench(
     once: Annotated[
         bool, typer.Option("--once", help="Run once in this process, untimed, for a profiler or printf.")
     ] = False,
+    sanitize: options.Sanitize = False,
     timeout: options.Timeout = 60.0,
     cache: options.Cache = None,
     store: options.StoreFile = None,
@@ -43,9 +44,10 @@ def bench(
             timing=options.timing(cache),
             store=store,
             once=once,
+            sanitize=sanitize,
             progress=progress,
         )
-    _finish(results, json)
+    _finish(results, json, sanitize)
 
 
 def tune(
@@ -61,6 +63,7 @@ def tune(
     cache: options.Cache = None,
     store: options.StoreFile = None,
     fresh: options.Fresh = False,
+    sanitize: options.Sanitize = False,
     scheduler: options.Scheduler = None,
     json: options.JsonFile = None,
 ) -> None:
@@ -84,19 +87,20 @@ def tune(
             timing=options.timing(cache),
             store=store,
             fresh=fresh,
+            sanitize=sanitize,
             scheduler=scheduler,
             progress=progress,
         )
-    _finish(results, json)
+    _finish(results, json, sanitize)
 
 
-def _finish(results: "kd.Results", json: str | None) -> None:
+def _finish(results: "kd.Results", json: str | None, sanitize: bool) -> None:
     with output.saving() as save:
         none_ran = all(trial.status in _NEVER_RAN for trial in results.trials)
         if not (json and json != "-" and none_ran) or save(_keep_earlier, Path(json)):
             save(output.write_json, json, results.to_dict())
         output.console(json).print(results)
-    if not results.complete:
+    if not results.complete or (sanitize and not all(t.sanitized or t.baseline for t in results.best)):
         raise typer.Exit(1)
 
 

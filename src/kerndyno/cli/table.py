@@ -38,6 +38,14 @@ def table(
     cache: options.Cache = None,
     store: options.StoreFile = None,
     fresh: options.Fresh = False,
+    sanitize: Annotated[
+        bool | None,
+        typer.Option(
+            "--sanitize/--no-sanitize",
+            help="Run each choice under the sanitizers. By default it does, where they are installed.",
+            show_default=False,
+        ),
+    ] = None,
     scheduler: options.Scheduler = None,
     json: options.JsonFile = None,
 ) -> None:
@@ -70,6 +78,7 @@ def table(
         "timing": options.timing(cache),
         "store": store,
         "scheduler": scheduler,
+        "sanitize": sanitize,
         **({} if tolerance is None else {"tolerance": tolerance}),
     }
     if check:

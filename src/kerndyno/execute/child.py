@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
 from typing import Any
@@ -38,15 +38,19 @@ def wake_with_parent() -> None:
 
 
 class Child:
-    """Runs `main(channel, lifeline)` of a module. The lifeline is a pipe that closes however this process ends."""
+    """Runs `main(channel, lifeline)` of a module. The lifeline is a pipe that closes however this process ends.
 
-    def __init__(self, module: str, environment: Mapping[str, str]) -> None:
+    `launcher` is the command of a tool that is to start it.
+    """
+
+    def __init__(self, module: str, environment: Mapping[str, str], launcher: Sequence[str] = ()) -> None:
         ours, theirs = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
         self._output = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 (closed in `end`)
         descriptors = theirs.fileno(), lifeline
+        python = [*launcher, sys.executable, "-c", _BOOT.format(module)]
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _BOOT.format(module), *map(str, descriptors), *map(os.path.abspath, sys.path)],
+            [*python, *map(str, descriptors), *map(os.path.abspath, sys.path)],
             stdin=subprocess.DEVNULL,
             stdout=self._output,
             stderr=self._output,
@@ -101,6 +105,13 @@ class Child:
     def kill(self) -> None:
         """Safe from any thread. `end` must still follow."""
         self._process.kill()
+
+    def finish(self, timeout_s: float) -> None:
+        """As `end`, once it has had the time to take the lack of further messages for its cue to leave."""
+        self._connection.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout_s)
+        self.end()
 
     def end(self, grace_s: float = 0.0) -> None:
         os.close(self._lifeline)

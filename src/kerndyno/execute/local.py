@@ -30,7 +30,7 @@ class LocalEvaluator(Evaluator):
     is_here = True
 
     def __init__(self, device: DeviceInfo, compile_pool: CompilePool, timeout_s: float) -> None:
-        self._device, self._compile_pool, self._timeout_s = device, compile_pool, timeout_s
+        self._device, self.compile_pool, self._timeout_s = device, compile_pool, timeout_s
         self.name, self.cores, self.machine = device.id, host.cores(), machine_key(device)
         self.generation, self._states = 0, States(dict(os.environ))
 
@@ -43,18 +43,18 @@ class LocalEvaluator(Evaluator):
 
     @property
     def compiler_name(self) -> str:
-        return self._compile_pool.compiler.name
+        return self.compile_pool.compiler.name
 
     def caveats(self, unit: Unit) -> list[str]:
-        return self._compile_pool.compiler.caveats(unit)
+        return self.compile_pool.compiler.caveats(unit)
 
     def key(self, spec: TrialSpec) -> str:
-        return self._compile_pool.key(spec)
+        return self.compile_pool.key(spec)
 
     def are_current(self, spec: TrialSpec, dependencies: Mapping[str, str]) -> bool:
         if spec.binary:
             return self._states.are_current(dependencies)
-        return self._compile_pool.are_current(spec, dependencies)
+        return self.compile_pool.are_current(spec, dependencies)
 
     def make_case(self, problem: Problem, case: Case, seed: int) -> CaseData:
         return CaseData(problem, case, self._device, seed)
@@ -64,7 +64,7 @@ class LocalEvaluator(Evaluator):
     ) -> Generator[Screened]:
         assert isinstance(data, CaseData)
         at_once = self.cores * (1 if screening.hurried else _COMPILED_AHEAD_PER_CORE)
-        with closing(self._compile_pool.build_all(specs, report, screening.hurried)) as built:
+        with closing(self.compile_pool.build_all(specs, report, screening.hurried)) as built:
             for done, (spec, binary) in enumerate(built):
                 if done % at_once == 0:
                     self._compile_ahead(data, specs[done : done + at_once], report)
@@ -82,17 +82,17 @@ class LocalEvaluator(Evaluator):
         assert isinstance(data, CaseData)
         outcomes = []
         for spec, options in jobs:
-            binary = self._compile_pool.rebuild(spec)
+            binary = self.compile_pool.rebuild(spec)
             outcomes.append(binary if isinstance(binary, Outcome) else self._run(data, spec, binary, options))
             if outcomes[-1].status not in CORRECT:
                 break
         return outcomes
 
     def start_compiling(self, specs: Sequence[TrialSpec]) -> None:
-        self._compile_pool.start(specs)
+        self.compile_pool.start(specs)
 
     def interrupt(self) -> None:
-        self._compile_pool.compiler.cancel()
+        self.compile_pool.compiler.cancel()
 
     def _run(self, data: CaseData, spec: TrialSpec, binary: Binary, options: RunOptions) -> Outcome:
         outcome = self.execute(data, RunJob(**vars(options), binary=binary, job=spec.job), self._timeout_s)

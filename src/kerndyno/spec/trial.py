@@ -18,6 +18,7 @@ class Trial:
         problem, kernel, device, device_model, case, config: What was run.
         status, message: The outcome (see docs/results.md), and the cause of a failure.
         checked, reused: Whether its outputs were checked, and whether it came from the store.
+        sanitized: Whether it ran under all of its device's sanitizers, and they found nothing.
         baseline, finalist: Whether its kernel is a baseline, and whether it was timed in the finals.
         median_s, min_s, mean_s, p95_s, p99_s, cv, samples_s: The time of a run, from its first work to its last.
         interval: Half the width of the median's 95% confidence interval, over the median.
@@ -87,6 +88,7 @@ class Trial:
     measured_on: str | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     objectives: list[str] = field(default_factory=list)
+    sanitized: bool = False
 
     @property
     def time_s(self) -> float | None:

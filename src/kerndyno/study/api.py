@@ -17,7 +17,7 @@ from kerndyno.storage.store import Store, StoreChoice, existing_store
 from kerndyno.storage.temporary import DiskDict
 from kerndyno.study import environment
 from kerndyno.study.configs import pinned_config
-from kerndyno.study.session import left_out, open_pairs, open_tuners
+from kerndyno.study.session import left_out, open_pairs, open_tuners, require_sanitizer
 from kerndyno.study.settings import Progress, Settings
 from kerndyno.study.tuner import Tuner
 
@@ -35,6 +35,7 @@ def tune(
     timing: Timing | None = None,
     store: StoreChoice = None,
     fresh: bool = False,
+    sanitize: bool = False,
     progress: Progress | None = None,
     scheduler: Any = None,
 ) -> Results:
@@ -55,6 +56,8 @@ def tune(
         timing: A `Timing`, to set the cache mode or when sampling stops.
         store: The file that keeps trials between runs, or False for none. By default it is in the cache folder.
         fresh: Whether to compile and measure everything again.
+        sanitize: Whether the winners must also pass the sanitizers: compute-sanitizer on CUDA, and ASan and UBSan on
+            the CPU. Those that did have `sanitized` set. See docs/checking.md.
         progress: Called with a label, the count done, and the total or None.
         scheduler: A Dask scheduler's address or a `Client`, whose workers then run the trials.
     """
@@ -71,8 +74,11 @@ def tune(
         timeout_s=timeout_s,
         timing=timing,
         fresh=fresh,
+        sanitize=sanitize,
         progress=progress,
     ) as tuners:
+        if sanitize:
+            require_sanitizer(tuners)
         trials = _gathered(tuners[0].store, (group for tuner in tuners for group in _over_cases([tuner], Tuner.tune)))
         return _results(tuners, trials, left_out(tuners))
 
@@ -86,6 +92,7 @@ def bench(
     timing: Timing | None = None,
     store: StoreChoice = None,
     once: bool = False,
+    sanitize: bool = False,
     progress: Progress | None = None,
 ) -> Results:
     """Check and time one config of each kernel. It always measures: the store only supplies tuned configs.
@@ -95,11 +102,13 @@ def bench(
         device: As for `tune`, but each is measured apart. By default, one device of each model and back end.
         config: Parameter values. The others come from the nearest tuned case, or else from the kernel's `default`.
         once: Whether to make one checked, untimed run in this process, for a profiler or `printf`.
-        timeout_s, timing, store, progress: As for `tune`. A store that you name must exist.
+        timeout_s, timing, store, sanitize, progress: As for `tune`. A store that you name must exist.
     """
-    settings = Settings(timeout_s=timeout_s, timing=timing, once=once, progress=progress)
+    settings = Settings(timeout_s=timeout_s, timing=timing, once=once, sanitize=sanitize, progress=progress)
     pairs, notes = for_benching(None if problem is None else load_problems(problem), device)
     with closing(existing_store(store)) as tuned, open_pairs(pairs, settings) as tuners:
+        if sanitize:
+            require_sanitizer(tuners)
         pinned = pinned_config(config, (kernel for tuner in tuners for kernel in tuner.kernels))
         trials = []
         for _, same_problem in groupby(tuners, lambda tuner: id(tuner.problem)):

@@ -10,6 +10,7 @@ from kerndyno.execute import selection
 from kerndyno.execute.cluster.connect import cluster_pools
 from kerndyno.execute.pool import EvaluatorPool, local_pool
 from kerndyno.execute.selection import DeviceNames
+from kerndyno.spec.errors import Error
 from kerndyno.spec.problem import Problem
 from kerndyno.spec.targets import Targets, load_problems
 from kerndyno.storage.store import Store, StoreChoice
@@ -69,6 +70,12 @@ def _tuners(
     for pool in pools:
         pool.peers = pools
     return [stack.enter_context(closing(Tuner(problem, pool, store, settings))) for problem, pool in searches]
+
+
+def require_sanitizer(tuners: Sequence[Tuner]) -> None:
+    """Before any time is spent. If only some kernels have none, the results say so."""
+    if all(reasons := [tuner.why_no_sanitizer() for tuner in tuners]):
+        raise Error(f"No kernel here can be sanitized. {' '.join(dict.fromkeys(filter(None, reasons)))}")
 
 
 def left_out(tuners: Sequence[Tuner]) -> list[str]:

@@ -26,6 +26,7 @@ class Settings:
     progress: Progress | None = None
     once: bool = False
     objective: str | Sequence[str] | None = None
+    sanitize: bool = False
 
     def __post_init__(self) -> None:
         require_positive("budget_s", self.budget_s)

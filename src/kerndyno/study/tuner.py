@@ -3,12 +3,15 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 
+from kerndyno.display.text import listing
 from kerndyno.execute.case_data import CaseFacts
 from kerndyno.execute.messages import TrialSpec
 from kerndyno.execute.planner import KernelPlanner, Planner, Slots
 from kerndyno.execute.pool import EvaluatorPool
+from kerndyno.execute.sanitizing.batches import SanitizerReport, find_tools, sanitize
 from kerndyno.execute.selection import backend_of
 from kerndyno.results.ranking import can_win
 from kerndyno.searching.space import Space
@@ -24,6 +27,7 @@ from kerndyno.study.configs import config_to_bench, space_of, starting_configs
 from kerndyno.study.finals import hold_finals
 from kerndyno.study.prefetch import Prefetcher
 from kerndyno.study.recheck import Outdated
+from kerndyno.study.sanitizing import sanitize_winners
 from kerndyno.study.search_loop import search
 from kerndyno.study.settings import Settings
 from kerndyno.study.study import Study
@@ -125,6 +129,21 @@ class Tuner:
 
         return self._in_order(choices, *self._up_to_date(case, measure, all_finalists=True))
 
+    def sanitize(self, choices: Sequence[tuple[Case, str, Config]]) -> list[SanitizerReport]:
+        """Run each (case, kernel, config) once under the device's sanitizers. All the cases are held at once."""
+        self._settings.report(f"Sanitizing {self.problem.name} on {self.device.id}")
+        cases = {repr(case): case for case, *_ in choices}
+        made = {text: self._cases.get(case) for text, case in cases.items()}
+        runs = [(data := made[repr(case)], self._planners[name].plan(data, config)) for case, name, config in choices]
+        return sanitize(self._pool, self.store, runs, self._settings.timeout_s)
+
+    def why_no_sanitizer(self) -> str | None:
+        """None if there is one for any kernel that is no baseline."""
+        rivals = [planner for planner in self._planners.values() if not planner.kernel.baseline]
+        found = [find_tools(self._pool, one.unit, not isinstance(one, KernelPlanner)) for one in rivals]
+        reasons = [tools for tools in found if isinstance(tools, str)]
+        return None if len(reasons) < len(found) else next(iter(reasons), "Baselines are not sanitized.")
+
     def slots(self, case: Case) -> Slots:
         """The case's scalars and the shapes of its buffers. It costs nothing for the case that was used last."""
         return self._cases.get(case).slots
@@ -146,7 +165,7 @@ class Tuner:
         if not specs:
             raise self._empty(study.data)
         study.enter_all(specs, doing)
-        return study, self._trials(study) if self._settings.once else self._finish(study)
+        return study, self._sanitized(study, lambda: None) if self._settings.once else self._finish(study)
 
     def refuse(self, case: Case, refusal: Uncheckable) -> list[Trial]:
         """What stands in the results for a case that cannot be checked, so that the other cases go on."""
@@ -209,9 +228,28 @@ class Tuner:
 
             return data, replan
 
-        hold_finals(study, fresh if study.data.checked else None)
+        trials = self._sanitized(study, partial(hold_finals, study, fresh if study.data.checked else None))
         self._differences += study.notes
-        return self._trials(study)
+        return trials
+
+    def _sanitized(self, study: Study, finals: Callable[[], None]) -> list[Trial]:
+        """The trials after the `finals`, which are held again whenever a sanitizer has failed a winner."""
+        reports: dict[str, SanitizerReport] = {}
+        finals()
+        if not self._settings.sanitize:
+            return self._trials(study)
+        while not sanitize_winners(study, reports):
+            finals()
+        clean = set()
+        for identity, report in reports.items():
+            if (candidate := study.candidates[identity]).outcome.status in CORRECT:
+                name = f"{candidate.spec.name} on {self.device.id}"
+                where = "" if self.why_no_sanitizer() else f" for {study.data.label}"
+                self._notes += [f"{name} was not sanitized{where}. {reason}" for reason in report.not_run]
+                if report.is_clean:
+                    self._notes.append(f"{name} passed {listing(sorted(report.passed))}.")
+                    clean |= {repr((candidate.spec.name, one.config)) for one in study.candidates.entries_of(candidate)}
+        return [replace(t, sanitized=True) if repr((t.kernel, t.config)) in clean else t for t in self._trials(study)]
 
     def _trials(self, study: Study) -> list[Trial]:
         trials = trials_of(study)

@@ -31,6 +31,7 @@ from kerndyno.tables.sweep.larger_sizes import failures_above
 from kerndyno.tables.sweep.make import chosen_settings, empty_section, listed_points, require_tolerance
 from kerndyno.tables.sweep.measurements import GroupSweep, Measuring, describe_failure, in_lockstep
 from kerndyno.tables.sweep.notes import loss_note, noise_note
+from kerndyno.tables.sweep.sanitizing import sanitize_choices, to_sanitize
 from kerndyno.tables.sweep.shortlist import shortlist_of
 from kerndyno.tables.sweep.validation import validate
 from kerndyno.tables.table import Table, contents_of
@@ -69,6 +70,7 @@ def check_table(
     device: DeviceNames = None,
     *,
     tolerance: float | None = None,
+    sanitize: bool | None = None,
     **tuning: Any,
 ) -> TableCheck:
     """Measure a table again, by the objective that it records, and say whether it has gone stale.
@@ -81,6 +83,7 @@ def check_table(
         problem: A `Problem`, a problem file, a built-in's name, or a list. By default, those that the table names.
         device: A name or a list of names. By default, the table's own devices.
         tolerance: How much more a choice may lose than it did: 0.02 is 2%. By default, the table's own.
+        sanitize: As for `make_table`. A choice that a sanitizer fails makes the table stale.
         **tuning: Keywords of `tune`, to replace the recorded ones. A table cannot record a strategy of your own, so
             pass it again, or the default one searches.
     """
@@ -119,14 +122,15 @@ def check_table(
         ]
         if not pairs:
             raise nothing
-        checks = [check_section(tuner, section, tolerance) for tuner, section in pairs]
+        sanitized = to_sanitize(tuners, sanitize)
+        checks = [check_section(tuner, section, tolerance, tuner in sanitized) for tuner, section in pairs]
     missed = [section for section in contents.sections if all(section is not own for _, own in pairs)]
     # What the caller did not ask for is only unchecked. What the table's own targets no longer hold is gone.
     absent = tuple(f"{section.problem} on {section.device} was not found, so it was not checked." for section in missed)
     return _merge([*checks, TableCheck(notes=absent) if problem or device else TableCheck(absent)])
 
 
-def check_section(tuner: Tuner, section: Section, tolerance: float) -> TableCheck:
+def check_section(tuner: Tuner, section: Section, tolerance: float, sanitize: bool = False) -> TableCheck:
     now, label = empty_section(tuner, section.objective), f"{section.problem} on {section.device}"
     if reasons := tuple(f"{label}: {change}." for change in _breaking_changes(section, now)):
         return TableCheck(reasons)
@@ -142,10 +146,14 @@ def check_section(tuner: Tuner, section: Section, tolerance: float) -> TableChec
         for categories, points in listed
         if all(group.categories != categories for group in section.groups)
     ]
-    for group in section.groups:
+    groups = {GroupSweep(tuner, now, group.categories, tolerance): group for group in section.groups}
+    for sweep, group in groups.items():
         points = [point for categories, points in listed if categories == group.categories for point in points]
-        jobs.append(_check_group(GroupSweep(tuner, now, group.categories, tolerance), group, points))
-    return _merge([TableCheck(notes=tuple(notes)), *in_lockstep(tuner, jobs)])
+        jobs.append(_check_group(sweep, group, points))
+    checks = in_lockstep(tuner, jobs)
+    failures, not_run = sanitize_choices(groups if sanitize else {})
+    faults = tuple(f"{describe_failure(trial)}." for trial in failures.values())
+    return _merge([TableCheck(notes=tuple(notes)), *checks, TableCheck(faults, tuple(not_run))])
 
 
 def _merge(checks: Sequence[TableCheck]) -> TableCheck:

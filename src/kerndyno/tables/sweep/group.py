@@ -17,11 +17,11 @@ from kerndyno.tables.sweep.ranges import Ranges
 from kerndyno.tables.sweep.shortlist import shortlist_of
 from kerndyno.tables.sweep.validation import extend_downwards, validate
 
+# The group, its notes, and a message for each listed size that has no valid config.
+Swept = tuple[TableGroup | None, list[str], list[str]]
 
-def sweep_group(
-    sweep: GroupSweep, listed: list[Point], seed: int
-) -> Measuring[tuple[TableGroup | None, list[str], list[str]]]:
-    """Gives the group, its notes, and a message for each listed size that has no valid config."""
+
+def sweep_group(sweep: GroupSweep, listed: list[Point], seed: int) -> Measuring[Swept]:
     sweep.listed = Domain.around(listed, sweep.section.sizes)
     swept = swept_points(listed, sweep.steps)
     swept = by_volume([*swept, *_other_kernel_sets(sweep, swept, seed)])

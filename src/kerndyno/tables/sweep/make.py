@@ -20,10 +20,11 @@ from kerndyno.study.settings import Settings
 from kerndyno.study.tuner import Tuner
 from kerndyno.tables.document import Contents
 from kerndyno.tables.export.plan import fields_for, possible_values
-from kerndyno.tables.model import KernelRules, Point, Section
-from kerndyno.tables.sweep.group import sweep_group
+from kerndyno.tables.model import KernelRules, Point, Section, TableGroup
+from kerndyno.tables.sweep.group import Swept, sweep_group
 from kerndyno.tables.sweep.measurements import GroupSweep, in_lockstep
 from kerndyno.tables.sweep.notes import unused_kernels
+from kerndyno.tables.sweep.sanitizing import ban_faulty, sanitize_choices, to_sanitize
 from kerndyno.tables.table import Table
 
 _RECORDED = ("budget", "budget_s", "strategy", "seed", "timeout_s", "timing")
@@ -37,6 +38,7 @@ def make_table(
     tolerance: float = 0.02,
     seed: int = 0,
     command: str = "",
+    sanitize: bool | None = None,
     **tuning: Any,
 ) -> Table:
     """Measure which kernel and config is best at each size, and give the answer as a `Table`.
@@ -51,6 +53,7 @@ def make_table(
         tolerance: How much worse than the best a choice may be before another gets a range: 0.02 is 2%.
         seed: Seeds the searches and the choice of sizes, not the data.
         command: How to make the table again. It is recorded for those who read the table.
+        sanitize: Whether each choice must also pass the sanitizers. By default it must, where they are installed.
         **tuning: The other keywords of `tune`. `budget` and `budget_s` apply to each size that is searched.
     """
     require_tolerance(tolerance)
@@ -61,7 +64,7 @@ def make_table(
             "metric with kd.Problem(metrics=...). To see their trade-off first, give both to `tune`."
         )
     with open_tuners(problem, device, objective=str(chosen), seed=seed, **tuning) as tuners:
-        contents = sweep_all(tuners, tolerance, seed, chosen)
+        contents = sweep_all(tuners, tolerance, seed, chosen, to_sanitize(tuners, sanitize))
         notes = [*contents.notes, *left_out(tuners), *dict.fromkeys(n for tuner in tuners for n in tuner.pool_notes)]
     targets = tuple(dict.fromkeys(origin for tuner in tuners if (origin := tuner.problem._origin)))
     settings = chosen_settings({**tuning, "seed": seed})
@@ -85,7 +88,9 @@ def require_tolerance(tolerance: float) -> None:
         raise Error(f"The tolerance {tolerance!r} must be a share from 0 to below 1. Write 0.02 for 2%.")
 
 
-def sweep_all(tuners: Sequence[Tuner], tolerance: float, seed: int, objective: Objective) -> Contents:
+def sweep_all(
+    tuners: Sequence[Tuner], tolerance: float, seed: int, objective: Objective, sanitized: Collection[Tuner] = ()
+) -> Contents:
     empty = [empty_section(tuner, objective) for tuner in tuners]  # so that a refusal comes before any measurement
     for section in empty:
         if not any(other.kernels for other in empty if other.problem == section.problem):
@@ -97,14 +102,30 @@ def sweep_all(tuners: Sequence[Tuner], tolerance: float, seed: int, objective: O
             continue
         listed = listed_points(tuner.problem, section)
         sweeps = {GroupSweep(tuner, section, categories, tolerance): points for categories, points in listed}
-        results = in_lockstep(tuner, [sweep_group(sweep, points, seed) for sweep, points in sweeps.items()])
-        notes += [note for _, own, _ in results for note in own]
+        results, not_run = _sweep_groups(tuner, sweeps, seed, tuner in sanitized)
+        notes += [*(note for _, own, _ in results for note in own), *not_run]
         failures += [failure for *_, own in results for failure in own]
         if groups := tuple(group for group, *_ in results if group):
             sections.append(replace(section, groups=groups))
             notes += unused_kernels(sections[-1], list(sweeps))
             notes += [kernel.note for kernel in tuner.kernels if kernel.note and not kernel.baseline]
     return Contents(tuple(sections), tolerance, notes=tuple(dict.fromkeys(notes)), failures=tuple(failures))
+
+
+def _sweep_groups(
+    tuner: Tuner, sweeps: Mapping[GroupSweep, list[Point]], seed: int, sanitize: bool
+) -> tuple[list[Swept], list[str]]:
+    """A group in which a sanitizer fails a choice is swept again without it. Also gives what was not sanitized."""
+    results, notes, pending = dict[GroupSweep, Swept](), [], list(sweeps)
+    while pending:
+        swept = in_lockstep(tuner, [sweep_group(sweep, sweeps[sweep], seed) for sweep in pending])
+        results.update(zip(pending, swept, strict=True))
+        groups = {sweep: group for sweep in pending if sanitize and (group := results[sweep][0])}
+        failures, not_run = sanitize_choices(groups)
+        ban_faulty(failures)
+        notes += not_run
+        pending = list(dict.fromkeys(sweep for sweep, *_ in failures))
+    return list(results.values()), notes
 
 
 def empty_section(tuner: Tuner, objective: Objective) -> Section:

@@ -1,0 +1,69 @@
+"""Winners under the sanitizers."""
+
+import shutil
+import sys
+
+import pytest
+from cli_kit import cli_here
+from kit import TWICE, small_table, statuses, tune, twice, twice_kernel, twice_problem
+
+import kerndyno as kd
+from kerndyno.execute.sanitizing import cpu
+from kerndyno.tables.sweep.sanitizing import to_sanitize
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sanitizers run only on Linux")
+
+# With STRAY it is faster, and reads one element too many of an odd count.
+STRAYS = f"""{TWICE}
+if (STRAY) {{ volatile float unused = ((volatile float*)x)[n - 1 + n % 2]; }}
+if (!STRAY) spin(20);"""
+
+
+def strays(device="cpu", values=(1, 0), **options):
+    kernel = twice_kernel(device, STRAYS, params={"STRAY": list(values)}, name="twice")
+    return twice_problem([kernel], **{"axes": {"n": [1001]}, **options})
+
+
+def test_a_winner_with_a_stray_read_loses(device):
+    results = tune(strays(device), device, sanitize=True)
+    assert statuses(results, "STRAY") == {0: "ok", 1: "wrong"}
+    best, stray = results.trials
+    assert best.sanitized and best.finalist and not stray.sanitized
+    line = results.trials[1].message.splitlines()[1]
+    assert "at element 1,001 of x, which has 1,001" in stray.message and "| if (STRAY) { volatile" in line
+    assert tune(strays(device), device).best[0].config == {"STRAY": 1}
+
+
+@pytest.mark.worker
+def test_a_crash_gets_its_line_and_so_does_undefined_behaviour_in_a_header(tmp_path):
+    (tmp_path / "sum.h").write_text("static int sum(int a, int b) {\n  return a + b;\n}\n")
+    overflow = f"{TWICE} volatile int most = 2147483647; most = sum(most, n);"
+    kernels = [
+        twice_kernel("cpu", "*(volatile float*)(long)n = 1;", name="crash"),
+        twice_kernel("cpu", overflow, '#include "sum.h"', name="overflow", include_dirs=[tmp_path]),
+    ]
+    found = {trial.kernel: trial for trial in kd.bench(twice_problem(kernels), "cpu", sanitize=True).trials}
+    assert found["crash"].status == "crashed" and "| *(volatile float*)(long)n = 1;" in found["crash"].message
+    assert found["overflow"].message.startswith("sum.h:2: Undefined behaviour: signed integer overflow")
+
+
+def test_a_table_drops_a_choice_that_strays_unasked(monkeypatch):
+    monkeypatch.setattr("kerndyno.tables.sweep.make.to_sanitize", to_sanitize)
+    table = small_table(strays(axes={"n": kd.Axis([1001], categorical=True)}), "cpu")
+    assert table.lookup(n=1001).config == {"STRAY": 0}
+    assert "Invalid read of 4 bytes" in " ".join(table.summary().split())
+
+
+def test_a_sanitizer_that_cannot_start_is_no_pass(monkeypatch, tmp_path, capfd):
+    monkeypatch.setattr(cpu.CompilerSanitizers, "launcher", lambda *_: [shutil.which("false")])
+    (tmp_path / "p.py").write_text("from kit import twice\nproblem = twice('cpu')")
+    done = cli_here(capfd, "bench", "p.py", "--sanitize", "--json", "r.json", cwd=tmp_path)
+    results = kd.Results.load(tmp_path / "r.json")
+    assert done.returncode == 1 and not results.best[0].sanitized
+    assert any("was not sanitized" in note and "exit status 1" in note for note in results.notes)
+
+
+def test_a_missing_sanitizer_is_an_error_before_anything_runs(monkeypatch):
+    monkeypatch.setattr(cpu, "_library", lambda *_: None)
+    with pytest.raises(kd.Error, match=r"No kernel here can be sanitized.*Install lib"):
+        tune(twice("cpu", "does not compile"), "cpu", sanitize=True)
