@@ -59,7 +59,7 @@ def write_problem(folder, crossover=CROSSOVER, where=None, source=SPIN):
 
 def table_command(folder, *arguments):
     environment = {**os.environ, "KERNDYNO_CACHE_DIR": str(folder / "cache")}
-    command = [sys.executable, "-m", "kerndyno", "table", *arguments]
+    command = [sys.executable, "-m", "kerndyno", "table", "--no-sanitize", *arguments]
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=300)
 
 
@@ -67,7 +67,7 @@ def table_command(folder, *arguments):
 def made(tmp_path_factory):
     folder = tmp_path_factory.mktemp("spin")
     write_problem(folder)
-    run = table_command(folder, "spin.py", "--device", "cpu", "--no-sanitize", "--out", "table.json", "--out", "table.h")
+    run = table_command(folder, "spin.py", "--device", "cpu", "--out", "table.json", "--out", "table.h")
     assert (run.returncode, "Wrote table.json, table.h.\n" in run.stderr) == (0, True), run.stderr
     return folder, run.stdout
 
@@ -85,7 +85,7 @@ def test_two_kernels_give_two_ranges_that_meet_at_their_crossover(made):
 @pytest.mark.alone
 def test_the_header_gives_the_command_as_it_was_typed(made):
     header = (made[0] / "table.h").read_text()
-    assert "Command: kerndyno table spin.py --device cpu --no-sanitize --out table.json --out table.h\n" in header
+    assert "Command: kerndyno table --no-sanitize spin.py --device cpu --out table.json --out table.h\n" in header
     assert str(made[0]) not in header
 
 

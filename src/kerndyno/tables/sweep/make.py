@@ -20,7 +20,7 @@ from kerndyno.study.settings import Settings
 from kerndyno.study.tuner import Tuner
 from kerndyno.tables.document import Contents
 from kerndyno.tables.export.plan import fields_for, possible_values
-from kerndyno.tables.model import KernelRules, Point, Section, TableGroup
+from kerndyno.tables.model import KernelRules, Point, Section
 from kerndyno.tables.sweep.group import Swept, sweep_group
 from kerndyno.tables.sweep.measurements import GroupSweep, in_lockstep
 from kerndyno.tables.sweep.notes import unused_kernels
