@@ -269,8 +269,8 @@ def test_what_cannot_be_honoured_is_refused_by_name(given, named):
     assert isinstance(refusal.value, kd.Error)
 
 
-def test_the_nvml_observer_is_refused_by_name():
+def test_an_observable_that_is_lacking_is_refused_by_name():
     from kerndyno.kernel_tuner.observers.nvml import NVMLObserver
 
-    with pytest.raises(kd.Error, match="NVMLObserver is not supported"):
-        NVMLObserver(["nvml_energy"])
+    with pytest.raises(kd.Error, match="'gr_voltage' is not supported"):
+        NVMLObserver(["nvml_energy", "gr_voltage"])

@@ -17,8 +17,9 @@ from kerndyno.backends.includes import make_unit
 from kerndyno.backends.limits import require_resident_together
 from kerndyno.backends.protocol import Backend, Call, Compiler, DeviceInfo, Dispatch, Fill, Region, Run, Slot, Variant
 from kerndyno.backends.signatures import write_symbol
+from kerndyno.measuring.energy import Energy, measure_energy
 from kerndyno.measuring.timer import Timer
-from kerndyno.measuring.timing import Measurement, Timing, for_device
+from kerndyno.measuring.timing import Measurement, Timing, for_device, require_positive
 from kerndyno.spec import dtypes, frameworks
 from kerndyno.spec.arguments import Return, Shape, as_scalar, as_shape
 from kerndyno.spec.dtypes import Array, DType
@@ -205,6 +206,19 @@ class Device:
         timing = for_device(timing, self._info)
         with locks.turn_on(self._info):
             return self._timer.with_floor(self._timer.time(Run((), (dispatch,), timing.cache == "cold"), timing))
+
+    def energy(
+        self, program: Program, args: Sequence[Any] = (), launch: Launch | None = None, span_s: float = 1.0
+    ) -> Energy:
+        """Run `program` with `args` and `launch` over and over, and read the device's energy counter over `span_s`.
+
+        The result has the `energy_j` of one run and the mean `power_w`. On an NVIDIA card, its `sensors` hold
+        `clock_mhz`, `memory_clock_mhz` and `temperature_c`.
+        """
+        require_positive("span_s", span_s)
+        dispatch, _ = self._dispatch(program, args, launch)
+        with locks.turn_on(self._info):
+            return measure_energy(self._open(), Run((), (dispatch,)), span_s)
 
     def evict(self) -> None:
         """Push everything out of the device's caches."""

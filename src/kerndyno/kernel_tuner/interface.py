@@ -18,6 +18,7 @@ from kerndyno.kernel_tuner.errors import BadArgument, mapping, require, unsuppor
 from kerndyno.kernel_tuner.grid import Grid
 from kerndyno.kernel_tuner.json_files import json_path
 from kerndyno.kernel_tuner.objectives import Objectives
+from kerndyno.kernel_tuner.observers.nvml import NVMLObserver
 from kerndyno.kernel_tuner.runner import Runner
 from kerndyno.kernel_tuner.source import Source
 from kerndyno.kernel_tuner.space import Rule, Space, parameters, rules
@@ -77,11 +78,13 @@ def tune_kernel(
         the winner as `best_config`.
     """
     start = time.perf_counter()
-    _refuse(unknown, texmem_args=texmem_args, observers=observers)
+    _refuse(unknown, texmem_args=texmem_args)
+    watching = _observers(observers)
     if parallel not in (None, False, True):
         raise unsupported(f"parallel={parallel!r}", "All cores compile, and one device measures. Leave it out.")
     params, iterations = parameters(tune_params), whole(iterations, "iterations", 1)
     grid = Grid(problem_size, (grid_div_x, grid_div_y, grid_div_z), block_size_names, params, smem_args)
+    observed = [name for observer in watching for name in observer.observables]
     goal = Objectives(metrics, objective, objective_higher_is_better, objectives)
     search, restricting = (
         Strategy(strategy, strategy_options, seed, len(goal.higher_is_better)),
@@ -91,11 +94,11 @@ def tune_kernel(
     measure, most_threads = None, _USUAL_THREADS
     env: dict[str, Any] = {"device_name": None, "simulation": True}
     if not simulation_mode:
-        goal.require_known(["time", *params, *SPENT])
+        goal.require_known(["time", *params, *SPENT, *observed])
         source = Source(kernel_name, kernel_source, lang, defines)
         held = Arguments(arguments, chosen := _device_for(source, device, platform, smem_args, cmem_args, compiler))
         verifier = None if answer is None and verify is None else Verifier(held, answer, atol, verify)
-        runner = Runner(source, grid, held, cmem_args, compiler, compiler_options)
+        runner = Runner(source, grid, held, cmem_args, compiler, compiler_options, watching)
         measure = partial(runner.measure_all, iterations=iterations, verifier=verifier, hurried=bool(search.limit_s))
         most_threads = chosen.limits.get("max_threads_per_block", most_threads)
         env = {**devices.describe(chosen), "iterations": iterations, "compiler_options": compiler_options}
@@ -113,7 +116,7 @@ def tune_kernel(
     }
     known = _open_cache(cache, header, bool(simulation_mode))
     env["device_name"] = known.header.get("device_name") if known else env["device_name"]
-    tuning = Tuning(measure, known, goal, start + (search.limit_s or math.inf), quiet, verbose)
+    tuning = Tuning(measure, known, goal, start + (search.limit_s or math.inf), quiet, verbose, observed)
     tuning.say(f"Simulating: {env['device_name']}" if simulation_mode else _using(env))
     if known and simulation_mode:
         most_threads = max(most_threads, *map(grid.threads, known.entries.values()))
@@ -173,13 +176,19 @@ def run_kernel(
     return [held.read(at) for at in range(len(held.values))]
 
 
-def _refuse(unknown: Mapping[str, Any], texmem_args: Any, observers: Any = None) -> None:
+def _refuse(unknown: Mapping[str, Any], texmem_args: Any) -> None:
     if unknown:
         raise BadArgument(f"There is no argument {min(unknown)!r}, here or in Kernel Tuner 1.5. Check its spelling.")
     if texmem_args:
         raise unsupported("texmem_args", "CUDA 12 removed texture references. Pass the array as an argument.")
-    if observers:
-        raise unsupported("observers", "Leave them out. What follows from the time can be one of the metrics.")
+
+
+def _observers(given: Any) -> list[NVMLObserver]:
+    require(isinstance(given, list | tuple | None), "observers", given, "a list")
+    if others := [type(one).__name__ for one in given or () if not isinstance(one, NVMLObserver)]:
+        advice = "Use NVMLObserver from kerndyno.kernel_tuner.observers.nvml, or work it out in the metrics."
+        raise unsupported(f"{others[0]} among the observers", advice)
+    return list(given or ())
 
 
 def _device_for(source: Source, device: Any, platform: Any, smem_args: Any, cmem_args: Any, compiler: Any) -> kd.Device:

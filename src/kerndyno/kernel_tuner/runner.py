@@ -4,7 +4,7 @@ import os
 import re
 import statistics
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -19,6 +19,7 @@ from kerndyno.kernel_tuner.arguments import Arguments, in_memory_order, on_host
 from kerndyno.kernel_tuner.errors import WrongAnswer, mapping, require, strings
 from kerndyno.kernel_tuner.expressions import Config
 from kerndyno.kernel_tuner.grid import Grid
+from kerndyno.kernel_tuner.observers.nvml import NVMLObserver
 from kerndyno.kernel_tuner.source import Source
 from kerndyno.kernel_tuner.util import CompilationFailedConfig, ErrorConfig, RuntimeFailedConfig, get_config_string
 from kerndyno.kernel_tuner.verification import Verifier
@@ -49,11 +50,19 @@ class _Step(NamedTuple):
 
 class Runner:
     def __init__(
-        self, source: Source, grid: Grid, arguments: Arguments, cmem_args: Any, compiler: Any, options: Any
+        self,
+        source: Source,
+        grid: Grid,
+        arguments: Arguments,
+        cmem_args: Any,
+        compiler: Any,
+        options: Any,
+        observers: Sequence[NVMLObserver] = (),
     ) -> None:
         require(isinstance(compiler, str | os.PathLike | None), "compiler", compiler, "a command, such as 'clang++'")
         self._source, self._grid, self._arguments, self._device = source, grid, arguments, arguments.device
         self._options = [_from_working_folder(option) for option in strings(options, "compiler_options")]
+        self._observers = observers
         self._compiler = compiler and _from_working_folder(str(compiler))
         given = mapping(cmem_args, "cmem_args")
         self._symbols = {name: on_host(value, f"cmem_args[{name!r}]") for name, value in given.items()}
@@ -129,7 +138,10 @@ class Runner:
             raise WrongAnswer(f"Kernel result verification failed for: {get_config_string(config)}\n{fault}")
         if not all(time_ms >= 0 for time_ms in times_ms):
             return Measured({"__error__": RuntimeFailedConfig(), **spent}, "the function returned no valid time")
-        return Measured({"time": statistics.fmean(times_ms), "times": times_ms, **spent})
+        figures: dict[str, Any] = {"time": statistics.fmean(times_ms), "times": times_ms}
+        for observer in self._observers:
+            figures |= observer.observe(*step, figures["time"])
+        return Measured({**figures, **spent, "benchmark_time": _ms_since(start)})
 
     def _set_symbols(self, program: kd.Program) -> None:
         for name, value in self._symbols.items():

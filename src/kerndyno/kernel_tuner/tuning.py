@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from datetime import UTC, datetime
 from itertools import tee
@@ -35,9 +35,10 @@ class Tuning:
         deadline: float,
         quiet: bool,
         verbose: bool,
+        observed: Sequence[str],
     ) -> None:
         self._measure, self._cache, self._objectives, self._deadline = measure, cache, objectives, deadline
-        self._quiet, self._verbose = quiet, verbose
+        self._quiet, self._verbose, self._observed = quiet, verbose, observed
         self.results: list[Result] = []
         self.simulated_ms, self._idle_since = 0.0, time.perf_counter()
 
@@ -93,7 +94,7 @@ class Tuning:
         result["timestamp"] = str(datetime.now(UTC))
         if self._cache:
             self._cache.add(config, result)
-        self._show(result, [*config, "time"])
+        self._show(result, [*config, "time", *self._observed])
         return result
 
     def _show(self, result: Result, keys: list[str]) -> None:

@@ -1,11 +1,14 @@
-"""Reads clocks through NVML. It never sets any."""
+"""Reads clocks and energy through NVML. It never sets anything."""
 
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from kerndyno.backends.protocol import Clocks
+from kerndyno.spec.errors import Error
 
-_SLOWDOWNS = {0x04: "the power cap", 0x08: "a hardware slowdown", 0x20 | 0x40: "heat", 0x80: "the power brake"}
+POWER_CAP = "the power cap"
+_SLOWDOWNS = {0x04: POWER_CAP, 0x08: "a hardware slowdown", 0x20 | 0x40: "heat", 0x80: "the power brake"}
 
 
 @cache
@@ -44,3 +47,30 @@ def clocks(bus_id: str) -> Clocks:
     except nvml.NVMLError:
         return Clocks()
     return Clocks(mhz, peak_mhz, tuple(cause for mask, cause in _SLOWDOWNS.items() if reasons & mask))
+
+
+class EnergyCounter:
+    """Of the whole card, with its memory."""
+
+    def __init__(self, bus_id: str) -> None:
+        if not _nvml():
+            raise Error("NVML did not start. Install nvidia-ml-py, and check that nvidia-smi works.")
+        self._bus_id = bus_id
+        self.joules()
+
+    def joules(self) -> float:
+        try:
+            return float(_nvml().nvmlDeviceGetTotalEnergyConsumption(_device(self._bus_id)[0])) / 1e3
+        except _nvml().NVMLError as error:
+            raise Error(f"NVML cannot read its energy ({error}). That takes a whole GPU, Volta or newer.") from None
+
+    def sensors(self) -> dict[str, float]:
+        nvml, found = _nvml(), {}
+        for name, read, kind in (
+            ("clock_mhz", nvml.nvmlDeviceGetClockInfo, nvml.NVML_CLOCK_SM),
+            ("memory_clock_mhz", nvml.nvmlDeviceGetClockInfo, nvml.NVML_CLOCK_MEM),
+            ("temperature_c", nvml.nvmlDeviceGetTemperature, nvml.NVML_TEMPERATURE_GPU),
+        ):
+            with suppress(nvml.NVMLError):
+                found[name] = float(read(_device(self._bus_id)[0], kind))
+        return found

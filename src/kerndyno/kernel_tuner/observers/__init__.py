@@ -1,1 +1,1 @@
-"""Kernel Tuner's observers. None is supported."""
+"""Of Kernel Tuner's observers, there is `nvml.NVMLObserver`."""
