@@ -8,7 +8,11 @@ from cli_kit import cli_here
 from kit import TWICE, small_table, statuses, tune, twice, twice_kernel, twice_problem
 
 import kerndyno as kd
-from kerndyno.execute.sanitizing import cpu
+from kerndyno.backends.protocol import Unit
+from kerndyno.execute.sanitizing import cpu, cuda
+from kerndyno.execute.sanitizing.describing import describe
+from kerndyno.measuring.buffers import BufferPlan
+from kerndyno.spec.dtypes import resolve
 from kerndyno.tables.sweep.sanitizing import to_sanitize
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sanitizers run only on Linux")
@@ -67,3 +71,49 @@ def test_a_missing_sanitizer_is_an_error_before_anything_runs(monkeypatch):
     monkeypatch.setattr(cpu, "_library", lambda *_: None)
     with pytest.raises(kd.Error, match=r"No kernel here can be sanitized.*Install lib"):
         tune(twice("cpu", "does not compile"), "cpu", sanitize=True)
+
+
+STRAY_READ = """Invalid __global__ read of size 16 bytes
+    at __ldcg(const float4 *)+0x90 in sm_32_intrinsics.hpp:190
+    by thread (168,0,0) in block (97,0,0)
+    Access to 0x7f0000000fa0 is out of bounds
+    and is inside the nearest allocation at 0x7f0000000000 of size 4,004 bytes
+        Device Frame: k+0x80 in k.cu:2
+"""
+RACE = """Error: Race reported between Write access at void k<(int)1>(const float *)+0x150 in k.cu:1
+    and Read access at void k<(int)1>(const float *)+0x160 in k.cu:2 [4096 hazards]
+    and Read access at void k<(int)1>(const float *)+0x170 in k.cu:2 [4096 hazards]
+"""
+
+
+def as_logged(text):
+    return "".join(f"========= {line}\n" for line in f"COMPUTE-SANITIZER\n{text}".split("\n"))
+
+
+@pytest.mark.parametrize(
+    ("text", "start", "lines"),
+    [
+        (STRAY_READ, "k.cu:2: Invalid __global__ read of size 16 bytes at element 1,000 of x, which has 1,001.", 1),
+        (RACE, "k.cu:1 and k.cu:2: A write of shared memory races with a read.", 2),
+    ],
+)
+def test_compute_sanitizers_findings_are_put_at_the_users_lines(tmp_path, text, start, lines):
+    unit = Unit("k.cu", "first;\nsecond;", "cuda", tmp_path, (), (), {}, "")
+    (finding,) = cuda.ComputeSanitizer(sys.executable, "memcheck").findings(as_logged(text))
+    message = describe(finding, "memcheck", unit, {0x7F0000000000: BufferPlan("x", "in", (1001,), resolve("float32"))})
+    assert message.startswith(start) and message.endswith("2 | second;") and message.count("\n") == lines
+
+
+@pytest.mark.parametrize(
+    ("text", "is_clean"),
+    [
+        ("ERROR SUMMARY: 0 errors", True),
+        ("RACECHECK SUMMARY: 0 hazards displayed (0 errors, 0 warnings)", True),
+        ("", False),
+        ("ERROR SUMMARY: 2 errors", False),
+        ("Error: Device not supported\n\nERROR SUMMARY: 0 errors", False),
+    ],
+)
+def test_only_a_summary_of_no_errors_is_a_pass(text, is_clean):
+    tool = cuda.ComputeSanitizer(sys.executable, "memcheck")
+    assert not tool.findings(as_logged(text)) and (tool.failure(as_logged(text)) is None) == is_clean

@@ -14,7 +14,8 @@ from kerndyno.execute.sanitizing.tool import Finding, Place, Tool
 
 # Higher levels of optimisation take several times as long to compile, and find nothing more.
 _OPTIONS = ("-O1", "-g", "-fno-omit-frame-pointer", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
-_SETTINGS = "detect_leaks=0:detect_odr_violation=0:allocator_may_return_null=1:allow_addr2line=1:color=never"
+# Python leaks by design, and noting where each of its blocks was allocated would only slow it down.
+_SETTINGS = "detect_leaks=0:malloc_context_size=0:detect_odr_violation=0:allocator_may_return_null=1:allow_addr2line=1"
 _FRAME = re.compile(r"^ +#\d+ 0x\w+ in (?:.*\)(?: const)?|\S+) (.+?):(\d+)(?::\d+)?$", re.MULTILINE)
 
 

@@ -11,7 +11,7 @@ from kerndyno.execute.sanitizing.tool import Finding, Place, Tool
 _PREFIX = "========="
 # Without padding, an overrun that lands in the next buffer is a valid access. The driver's errors reach us anyway.
 _ARGUMENTS = {"memcheck": ["--padding", "16384", "--report-api-errors", "no"], "racecheck": [], "initcheck": []}
-_IN_CODE = re.compile(r"\bat (?:.*\+)?0x[0-9a-f]+")
+_IN_CODE = re.compile(r"\bat (?:.*[+:])?0x[0-9a-f]+")
 _PLACE = re.compile(r"\bin (.+?):(\d+)(?=$|:| \[)", re.MULTILINE)
 _SUMMARY = re.compile(r"(?:ERROR|RACECHECK) SUMMARY: (\d+)")
 
