@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import kerndyno as kd
+from kerndyno.autotuning.verdict import Verdict
 
 torch, triton = pytest.importorskip("torch"), pytest.importorskip("triton")
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning:test_autotune", "error::RuntimeWarning:program")
@@ -74,6 +75,88 @@ def test_a_fast_wrong_config_never_wins_and_is_named(load, ways):
         p.twice(kernel := p.tuned(*ways), p.x, 2 * p.x)
     assert way_of(kernel) == 3
     assert kernel.configs_timings[kernel.configs[ways.index(min(ways))]] == [math.inf] * 3
+
+
+def test_an_integer_output_that_holds_the_answer_is_checked_too(load):
+    p = load(TWICE.replace("slowed(2 * tl.load(x + at, at < n), n, WAY)", "2 * tl.load(x + at, at < n)"))
+    x = torch.arange(200, device=p.DEVICE)
+    with pytest.warns(RuntimeWarning, match=r"WAY=0 .*y is wrong(?!.*would pass)"):
+        p.twice(kernel := p.tuned(0, 1, 3), x, 2 * x)
+    assert way_of(kernel) != 0
+
+
+def test_a_call_that_writes_nothing_decides_nothing(load):
+    p = load(TWICE.replace("tl.store(y + at, value,", "tl.atomic_add(y + at, value,"))
+    with pytest.warns(RuntimeWarning, match="changes no tensor.* It keeps its first config"):
+        p.twice(kernel := p.tuned(3, 0, 1), 0 * p.x)
+    assert way_of(kernel) == 3
+    with pytest.warns(RuntimeWarning, match="WAY=0 .* was refused"):
+        p.twice(kernel := p.tuned(3, 0, 1), p.x)
+    assert way_of(kernel) == 1
+
+
+def test_the_majority_decides_the_outputs_that_a_reference_leaves_out(load):
+    p = load("""
+    @autotune(configs(0, 3, 5), key=[], reference=lambda x: {"y": x})
+    @triton.jit
+    def both(x, y, z, n, WAY: tl.constexpr):
+        at = tl.arange(0, 64)
+        tl.store(y + at, slowed(tl.load(x + at), n, WAY))
+        tl.store(z + at, tl.load(x + at) + (2 if WAY == 0 else 1))
+    """)
+    x, y, z = (torch.rand(64, device=p.DEVICE) for _ in range(3))
+    with pytest.warns(RuntimeWarning, match="WAY=0 .*z is wrong"):
+        p.both[(1,)](x, y, z, 64)
+    assert torch.equal(z, x + 1)
+
+
+def test_a_config_that_failed_on_the_copies_is_no_fallback(load):
+    p = load(TWICE.replace("    if WAY == -2:", "    tl.static_assert(WAY < 8)\n    if WAY == -2:"))
+    with pytest.warns(RuntimeWarning, match="no majority"):
+        p.twice(kernel := p.tuned(8, 9, 3, 0), p.x)
+    assert way_of(kernel) == 3
+
+
+def test_every_refused_config_is_named():
+    refused = [({"WAY": way}, status, "") for way, status in enumerate(["crashed"] * 3 + ["wrong", "timeout"])]
+    assert Verdict(None, refused=refused).complaints()[3:] == ["So were: WAY=3 (wrong); WAY=4 (timeout)."]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("2 * x  # expected", "x + x"), ("triton.cdiv(len(x)", "triton.cdiv(1 + len(x)"), ("s=10", "s=20")],
+)
+def test_a_stored_winner_does_not_outlive_an_edit_to_its_checks_or_grid(load, no_tuning, old, new):
+    text = f"""{TWICE}
+def expected(x):
+    return 2 * x  # expected
+
+made = tuned(1, reference=lambda x: expected(x), timeout_s=10)
+"""
+    (p := load(text)).twice(p.made, p.x)
+    no_tuning()
+    (p := load(text)).twice(p.made, p.x)
+    with pytest.raises(pytest.fail.Exception):
+        (p := load(text.replace(old, new))).twice(p.made, p.x)
+
+
+def test_a_worker_that_was_killed_while_it_waited_is_replaced(load):
+    from kerndyno.autotuning import process
+
+    p = load(TWICE)
+    p.twice(p.tuned(3, 1), p.x)
+    for worker, _ in process._idle.values():
+        worker.kill()
+    p.twice(kernel := p.tuned(5, 1), p.x)
+    assert way_of(kernel) == 1
+
+
+def test_a_hook_that_writes_unseen_runs_on_the_copies_too(load):
+    from kerndyno.autotuning.call import Call
+
+    call = Call(load(TWICE).kernel, [torch.ones(4)], {"grid": (1,)})
+    hooks = [lambda args: args["x"].data.zero_(), lambda args: args["x"][1:].data_ptr(), lambda args: args["x"].shape]
+    assert [call.resolve(triton.Config({}, pre_hook=hook)).hook for hook in hooks] == [*hooks[:2], None]
 
 
 def test_with_no_majority_the_first_config_is_kept_unless_a_reference_decides(load):

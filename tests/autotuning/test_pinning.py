@@ -79,9 +79,63 @@ def test_a_frozen_table_gives_the_nearest_allowed_entry_and_reports_what_changed
     with pytest.warns(RuntimeWarning, match=r"program.twice is not in .*table.json"):
         assert load(OURS).way_at(16) == 9
     assert table.read_text() == saved
+    table.write_text(saved.replace('"WAY": 1', '"WAY": 2'))
+    monkeypatch.setattr("kerndyno.autotuning.choosing._tuned", {})
+    with pytest.warns(RuntimeWarning, match="n=16 is pinned to WAY=2 .*not among this call's configs"):
+        assert program().way_at(16) == 5
     table.write_text(saved.replace('"device": "', '"device": "Older '), encoding="utf-8-sig", newline="\r\n")
     with pytest.warns(RuntimeWarning, match=r"was tuned on another card \(Older "):
         assert program().way_at(16) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*was refused")
+def test_a_table_does_not_silence_a_failed_check_or_a_new_reference(load, tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNDYNO_TABLE", str(table := tmp_path / "table.json"))
+
+    def way_with(ways, reference=None):
+        text = OURS.replace("configs(9, 0, 1, 5)", f"{ways}, reference={reference}")
+        return load(text).way_at(16)
+
+    with pytest.raises(AssertionError):  # the majority is wrong
+        way_with("[*configs(0, 5), Config({'WAY': 0}, num_warps=1)]")
+    assert ways_in(table) == {16: 0}
+    with pytest.warns(RuntimeWarning, match="No config agrees"):
+        assert way_with("configs(5, 0, 1)", "lambda x: 4 * x") == 5
+    assert '"checked": false' in table.read_text()
+    assert way_with("configs(5, 0, 1)", "lambda x: 2 * x") == 1
+    assert "checked" not in table.read_text()
+
+
+def test_a_kernels_name_and_digest_follow_what_it_is_compiled_for(load):
+    from kerndyno.autotuning.source import name_of, source_digest
+
+    text = """
+    class Sizes:
+        ROWS = 4
+
+    x = tl.float16
+
+    def make(SCALE):
+        @triton.jit
+        def kernel(x):
+            tl.store(x, SCALE * Sizes.ROWS)
+        return kernel
+    """
+    one, other = (load(text).make(scale) for scale in (2, 3))
+    assert [name_of(one.fn), name_of(other.fn)] == ["program.make.kernel[SCALE=2]", "program.make.kernel[SCALE=3]"]
+    edited, same = (load(text.replace(*edit)).make(2) for edit in (("= 4", "= 8"), ("float16", "float32")))
+    assert source_digest(edited) != source_digest(one) == source_digest(same)
+
+
+def test_the_sections_that_a_merge_repeats_lose_no_entry(tmp_path):
+    sections = [
+        {"kernel": name, "device": "card", "source": "s", "configs": [{"key": {"n": n}, "types": "", "config": {}}]}
+        for name in "ab"
+        for n in (1, 2)
+    ]
+    (table := tmp_path / "table.json").write_text(json.dumps({"format": 1, "pinned": sections}))
+    pinned.add(table, Section("a", "card", "s", [pin(n=3)]))
+    assert [[one.key["n"] for one in part.configs] for part in pinned.read(table)] == [[1, 2, 3], [1, 2]]
 
 
 def pin(config=1, types="float16", **key):

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
+from torch.overrides import TorchFunctionMode
 from triton.runtime.autotuner import Heuristics
 
 from kerndyno.autotuning.source import layers_of
@@ -18,6 +19,16 @@ class Resolved(NamedTuple):
 
     values: dict[str, Any]
     hook: Any
+
+
+class _WithoutData(TorchFunctionMode):  # type: ignore[misc]
+    """Closes the two ways to write to a tensor that its version does not count."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is torch.Tensor.data_ptr and args[0].is_meta:  # a kernel would be launched on a null pointer
+            raise RuntimeError("It has no data.")
+        is_data = getattr(function, "__self__", None) is torch.Tensor.data
+        return args[0].detach() if is_data and function.__name__ == "__get__" else function(*args, **kwargs or {})
 
 
 class Call:
@@ -84,7 +95,8 @@ class Call:
             }
             changed = replaced(values, torch.Tensor, lambda tensor: empty[id(tensor)])
             try:
-                hook(dict(changed))
+                with _WithoutData():
+                    hook(dict(changed))
                 needs_data = any(tensor._version for tensor in empty.values())
             except Exception:
                 needs_data = True

@@ -21,20 +21,30 @@ from kerndyno.autotuning import pinned, startup
 from kerndyno.autotuning.call import Call
 from kerndyno.autotuning.configs import Configs, Listed, Product, label
 from kerndyno.autotuning.pinned import Pin, Section
-from kerndyno.autotuning.source import code_digest, name_of, source_digest
+from kerndyno.autotuning.source import code_digest, is_kernel, name_of, source_digest
 from kerndyno.autotuning.verdict import Verdict
 from kerndyno.backends import locks
 from kerndyno.execute.functions.triton import hashing
 from kerndyno.spec.errors import Error
 from kerndyno.spec.rules import bind_rules
 from kerndyno.spec.values import Config, format_case, format_config
+from kerndyno.storage.fingerprint import fingerprint
 from kerndyno.storage.keys import digest, method_key
 from kerndyno.storage.store import Store
 
-_MOST_TRIED_TO_FIT, _MOST_NAMED, _NEIGHBOURS = 64, 3, 4
+_MOST_TRIED_TO_FIT, _NEIGHBOURS = 64, 4
 _choosing = threading.RLock()  # Triton's pruning keeps the call's arguments in the autotuner
 _said: set[str] = set()
 _tuned: dict[tuple[str, str, str], list[Pin]] = {}  # by kernel, device and source
+
+
+def _unlock() -> None:
+    """In a fork, the thread that was choosing is gone."""
+    global _choosing
+    _choosing = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_unlock)
 
 
 def choose(autotuner: Any, key: tuple[Any, ...], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -63,6 +73,8 @@ class _Chooser:
     def __init__(self, autotuner: Any, call: Call, is_capturing: bool) -> None:
         self._autotuner, self._call, self._is_capturing = autotuner, call, is_capturing
         self._name, self._source = name_of(call.jitted.fn), source_digest(call.jitted)
+        if autotuner.extras.reference:  # it may refuse what a majority had pinned
+            self._source = digest(self._source, "reference")[: len(self._source)]
         self._model = "interpreter" if call.is_interpreted else torch.cuda.get_device_name()
         self._tuned = _tuned.setdefault((self._name, self._model, self._source), [])
         tensors: list[Any] = [
@@ -78,15 +90,20 @@ class _Chooser:
         call, first = self._call, self._configs.find(self._first)
         if call.keywords.get("warmup") or not math.prod(self._grid_of(first)):
             return first, False
-        if not self._autotuner.extras.reference and len(self._configs.some(2)) == 1:
-            return first, True
         # As Triton does, once it has tuned.
         self._autotuner.pre_hook(call.given | first.all_kwargs(), reset_only=True)
+        if not self._autotuner.extras.reference and len(self._configs.some(2)) == 1:
+            return first, True
         section, doubt = self._section
         for pin in section.configs if section and not doubt else ():
-            if pin.is_for(self._wanted) and (config := self._configs.find(pin.config)) and self._fits(config):
-                self._tell("pinned")
-                return config, True
+            if pin.is_for(self._wanted) and (pin.checked or startup.is_frozen()):
+                if (config := self._configs.find(pin.config)) and self._fits(config):
+                    self._tell("pinned")
+                    return config, True
+                doubt = (
+                    f"{self._label} is pinned to {format_config(pin.config)}, which is not among this call's configs"
+                    f" or does not fit the GPU. It takes the nearest entry. Mend {self._table}, or make it again."
+                )
         if startup.is_frozen():
             self._tell("nearest" if section else "untuned", [doubt] * bool(doubt))
             return self._nearest(), True
@@ -124,7 +141,8 @@ class _Chooser:
                 raise Error(f"{startup.FROZEN} is set, and no table is. Set {startup.TABLE} to its file.")
             return None, ""
         sections = (pinned.read if startup.is_frozen() else pinned.read_if_begun)(self._table)
-        own = sorted((one for one in sections if one.kernel == self._name), key=lambda one: one.device != self._model)
+        own = [one for one in sections if one.kernel == self._name]
+        own.sort(key=lambda one: (one.device != self._model, one.source != self._source))
         if not own:
             return (
                 None,
@@ -138,16 +156,23 @@ class _Chooser:
         """Of the processes that want it at once, one tunes and the others wait."""
         call, extras, start = self._call, self._autotuner.extras, time.perf_counter()
         constants = {name: label(call.given[name]) for name in call.constants if name in call.given}
-        callbacks = [*call.heuristics.values(), *([extras.reference.function] if extras.reference else [])]
-        kernel = self._name, self._source, [*map(code_digest, callbacks)], constants, self._configs.identity
-        key = digest(method_key(), triton.__version__, self._model, self._wanted, kernel, extras.budget)
+        called = [
+            source_digest(one)
+            for one in (call.given | self._configs.find(self._first).kwargs).values()
+            if is_kernel(one)
+        ]
+        heuristics, reference = [*map(code_digest, call.heuristics.values())], extras.reference
+        kernel = self._name, self._source, called, heuristics, constants, self._configs.identity
+        checks = reference and fingerprint(reference.function), extras.budget, extras.timeout_s
+        key = digest(method_key(), triton.__version__, self._model, self._wanted, kernel, checks)
         with closing(Store(None)) as store:
             if not (verdict := self._recall(store, key)):
                 if self._is_capturing:
                     raise _Untuned("Nothing can be timed while a CUDA graph is captured. Call it once before that.")
                 with locks.named(f"key-{key}", self._label):
                     if not (verdict := self._recall(store, key)):
-                        verdict = self._tune(store, key)
+                        verdict = self._tune(store, digest(key, self._grid_code))
+                        verdict = dataclasses.replace(verdict, grids=self._grid_code)
                         if verdict.is_lasting:
                             store.put(key, "autotuned", dataclasses.asdict(verdict))
                         self._announce(verdict, time.perf_counter() - start)
@@ -157,8 +182,16 @@ class _Chooser:
         return verdict
 
     def _recall(self, store: Store, key: str) -> Verdict | None:
+        """A grid's function is no part of the key, since each place that launches the kernel has its own."""
         verdict = Verdict(**record) if (record := store.get(key)) else None
-        return verdict if verdict and (not verdict.winner or self._configs.find(verdict.winner)) else None
+        if not verdict or any(verdict.grids.get(name, code) != code for name, code in self._grid_code.items()):
+            return None
+        return verdict if not verdict.winner or self._configs.find(verdict.winner) else None
+
+    @cached_property
+    def _grid_code(self) -> dict[str, str]:
+        grid = self._call.keywords["grid"]
+        return {getattr(grid, "__qualname__", ""): code_digest(grid)} if callable(grid) else {"": ""}
 
     def _tune(self, store: Store, key: str) -> Verdict:
         from kerndyno.autotuning import tuning  # a start that times nothing does not load the engine
@@ -185,11 +218,9 @@ class _Chooser:
             raise _Untuned(cause) from None
 
     def _announce(self, verdict: Verdict, elapsed_s: float) -> None:
-        self._autotuner.bench_time, complaints = elapsed_s, verdict.complaints()
+        self._autotuner.bench_time = elapsed_s
         lines = [verdict.note + " It keeps its first config." * (not verdict.winner)] * bool(verdict.note)
-        lines += complaints[:_MOST_NAMED]
-        if rest := [settings for settings, status, _ in verdict.refused if status == "wrong"][_MOST_NAMED:]:
-            lines.append(f"So were: {'; '.join(map(format_config, rest))}.")
+        lines += verdict.complaints()
         self._tell("tuned", [f"{self._label}: " + "\n".join(lines)] * bool(lines), verdict)
         if os.environ.get("TRITON_PRINT_AUTOTUNING") == "1":
             print(
@@ -208,7 +239,7 @@ class _Chooser:
         find, settings = self._configs.find, self._settled(verdict)
         timings = [*verdict.timings, *((one, [math.inf] * 3) for one, *_ in verdict.refused)]
         self._autotuner.configs_timings = {config: times for one, times in timings if (config := find(one))}
-        self._tuned.append(pin := Pin(self._wanted.key, self._wanted.types, settings))
+        self._tuned.append(pin := Pin(self._wanted.key, self._wanted.types, settings, verdict.winner is not None))
         if self._table and verdict.is_lasting:
             pinned.add(self._table, Section(self._name, self._model, self._source, [pin]))
         return find(settings)

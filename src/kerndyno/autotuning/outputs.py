@@ -38,12 +38,18 @@ class Probe:
             for name, buffer in buffers.items()
             if buffer.initial and self._differ(buffer.data, buffer.initial.region, buffer.plan.dtype)
         }
-        for name, buffer in buffers.items():
-            if with_poison and is_float(buffer.plan.dtype) and buffer.data.nbytes:
+        if with_poison:
+            self._add_pure_outputs(found, floats=True)
+            if not found:  # integers may be indices, which poison sends astray
+                self._add_pure_outputs(found, floats=False)
+        return found
+
+    def _add_pure_outputs(self, found: dict[str, Written], floats: bool) -> None:
+        for name, buffer in self._guarded.buffers.items():
+            if is_float(buffer.plan.dtype) == floats and buffer.data.nbytes:
                 self._run(Fill(buffer.data, POISONS[0]))
                 if not self._is_all_poison(buffer) and (raw := self._if_only_written(buffer, found)) is not None:
                     found[name] = Written(raw, starts_poisoned=True)
-        return found
 
     def _run(self, *before: Fill) -> None:
         self._backend.apply([*self._guarded.restore_inputs(), *before])
@@ -69,13 +75,15 @@ class Probe:
         for other, before in usual.items():
             buffer = self._guarded.buffers[other]
             now, dtype = own if other == name else self._backend.read(buffer.data), buffer.plan.dtype
-            if not (moved := now.view(_bits(dtype)) != before.view(_bits(dtype))).any():
-                continue
-            if not is_float(dtype):
-                return None
-            if other == name:
+            moved = now.view(_bits(dtype)) != before.view(_bits(dtype))
+            if other == name and moved.any():
                 untouched = before.view(_bits(dtype)) == poisoned.initial.raw.view(_bits(dtype))
                 moved &= ~(untouched & _is_poison(now, dtype))
+            if not moved.any():
+                continue
+            # Poison that spreads from an integer need not show as NaN.
+            if not is_float(dtype) or not is_float(poisoned.plan.dtype):
+                return None
             now, before = (widened(raw.view(_bits(dtype))[moved].view(dtype)) for raw in (now, before))
             if (np.isnan(now) & ~np.isnan(before)).any():
                 return None

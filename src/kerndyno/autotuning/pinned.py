@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from kerndyno.backends import locks
+from kerndyno.display.text import by
 from kerndyno.results.files import read_versioned
 from kerndyno.results.output import OutputFile, first_bytes
 from kerndyno.spec.errors import Error
@@ -19,12 +20,13 @@ FORMAT = 1
 _Values = dict[str, bool | int | float | str | None]
 
 
-class Pin(msgspec.Struct, forbid_unknown_fields=True):
-    """`types` are those of the tensors, in the kernel's order."""
+class Pin(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """`types` are those of the tensors, in the kernel's order. One that is not `checked` holds only when frozen."""
 
     key: _Values
     types: str
     config: _Values
+    checked: bool = True
 
     def is_for(self, other: "Pin") -> bool:
         return (self.key, self.types) == (other.key, other.types)
@@ -40,11 +42,16 @@ class Section(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def read(path: Path) -> list[Section]:
+    """Where two branches have each added a kernel, a merge leaves it two sections. They count as one."""
     document = read_versioned(path, "table of pinned configs", "pinned", FORMAT)
     try:
-        return msgspec.convert(document["pinned"], list[Section])
+        sections = msgspec.convert(document["pinned"], list[Section])
     except msgspec.ValidationError as error:
         raise Error(f"{path} is malformed: {error}. Mend it, or make it again.") from None
+    return [
+        msgspec.structs.replace(same[0], configs=[pin for one in same for pin in one.configs])
+        for same in by(sections, lambda one: repr((one.kernel, one.device, one.source))).values()
+    ]
 
 
 def read_if_begun(path: Path) -> list[Section]:
@@ -54,12 +61,15 @@ def read_if_begun(path: Path) -> list[Section]:
 def add(path: Path, new: Section) -> None:
     """Many processes may do so at once. The entries of an earlier version of the kernel go."""
     with locks.named(f"table-{digest(os.path.realpath(path))}", str(path)):
-        sections = {(one.kernel, one.device): one for one in read_if_begun(path)}
-        old = sections.get((new.kernel, new.device))
-        kept = old.configs if old and old.source == new.source else []
+        held = read_if_begun(path)
+        own = [one for one in held if (one.kernel, one.device) == (new.kernel, new.device)]
+        kept = [pin for one in own if one.source == new.source for pin in one.configs]
         pins = [*(pin for pin in kept if not any(map(pin.is_for, new.configs))), *new.configs]
-        sections[new.kernel, new.device] = msgspec.structs.replace(new, configs=sorted(pins, key=_order))
-        OutputFile(path).write("\n".join(_lines([sections[name] for name in sorted(sections)])) + "\n")
+        sections = [
+            *(one for one in held if one not in own),
+            msgspec.structs.replace(new, configs=sorted(pins, key=_order)),
+        ]
+        OutputFile(path).write("\n".join(_lines(sorted(sections, key=lambda one: (one.kernel, one.device)))) + "\n")
 
 
 def nearest(pins: Iterable[Pin], wanted: Pin) -> list[Pin]:
@@ -91,6 +101,6 @@ def _lines(sections: list[Section]) -> Iterator[str]:
     for section in sections:
         head = json.dumps({"kernel": section.kernel, "device": section.device, "source": section.source})
         yield f'  {head[:-1]}, "configs": ['
-        yield ",\n".join(f"    {json.dumps(msgspec.structs.asdict(pin))}" for pin in section.configs)
+        yield ",\n".join(f"    {json.dumps(msgspec.to_builtins(pin))}" for pin in section.configs)
         yield "  ]}" + "," * (section is not sections[-1])
     yield "]}"

@@ -26,8 +26,14 @@ class Worker(Child):
     def take(device: DeviceInfo) -> "Worker":
         if not (waiting := _idle.pop((os.getpid(), device.id), None)):
             return Worker(device)
-        waiting[1].cancel()
-        return waiting[0]
+        worker, timer = waiting
+        timer.cancel()
+        try:
+            worker.set_up(Rest())
+        except Error:  # it was killed while it waited
+            worker.end()
+            return Worker(device)
+        return worker
 
     def leave(self) -> None:
         def end() -> None:

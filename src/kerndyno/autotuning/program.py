@@ -19,14 +19,14 @@ from kerndyno.autotuning.verdict import ALARMING
 from kerndyno.display import terminal
 from kerndyno.display.blocks import Block, Paragraph, grid, not_shown, notes
 from kerndyno.display.displayed import Displayed
-from kerndyno.display.text import by, times
+from kerndyno.display.text import by, count, times
 from kerndyno.spec.errors import Error
 from kerndyno.spec.values import format_config
 
 _Events = Sequence[dict[str, Any]]
 # Of what several processes say of one key, the first of these counts.
 _WAYS = ("tuned", "stored", "pinned", "nearest", "untuned")
-_MOST_NAMED = 5
+_MOST_NAMED, _MOST_NOTES = 5, 3
 
 
 class ProgramRun(Displayed):
@@ -59,7 +59,11 @@ class ProgramRun(Displayed):
             for config, status in alarming[:_MOST_NAMED]:
                 yield Paragraph(f"{name}: {config}: {status}", "warning")
             yield from not_shown(len(alarming) - _MOST_NAMED, "refused config")
-        yield from notes(note for events in kernels.values() for event in events for note in event["notes"])
+        for name, events in kernels.items():
+            said = [*dict.fromkeys(note for event in events for note in event["notes"])]
+            yield from notes(said[:_MOST_NOTES])
+            if rest := len(said[_MOST_NOTES:]):
+                yield Paragraph(f"Not shown: {count(rest, 'more note')} on {name}.", "aside")
 
 
 def run(arguments: Sequence[str], table: str | os.PathLike[str], frozen: bool = False) -> ProgramRun:

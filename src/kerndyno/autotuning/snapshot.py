@@ -38,7 +38,7 @@ class _Span:
     is_whole: bool
 
     def __post_init__(self) -> None:
-        self.storage = self.tensors[0].untyped_storage()
+        self.storage = max((one.untyped_storage() for one in self.tensors), key=len)
         reaches = [_reach(tensor) for tensor in self.tensors]
         start, end = min(one.start for one in reaches) // _ALIGNMENT * _ALIGNMENT, max(one.stop for one in reaches)
         is_mostly_used = self.storage.nbytes() <= max(2 * (end - start), _SMALL_BYTES)

@@ -1,6 +1,7 @@
 """Tunes one call: finds the answer that most configs give, and then the fastest config that gives it."""
 
 import random
+import re
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -65,6 +66,17 @@ class Task:
     timeout_s: float
 
 
+@dataclass(frozen=True)
+class _Vote:
+    """How the voters fare against one config's results."""
+
+    proposer: Config
+    study: Study
+    entries: list[Entry]
+    agreeing: list[Entry]
+    wrong: list[Entry]
+
+
 def tune(task: Task, store: Store) -> Verdict:
     """Raises Unsettled, unless the fault is the reference's."""
     with closing(Snapshot(task.call)) as snapshot:
@@ -98,34 +110,59 @@ class _Tuning:
         self.voters = task.configs.some(min(_VOTERS, task.budget)) if self._is_searched else listed
 
     def verdict(self, afresh: bool) -> Verdict:
-        """Configs propose their results in turn, until the results of one are those of most that run."""
+        """Configs propose their results in turn, until the results of one are those of most that run.
+
+        A reference may leave some outputs to the proposer. So then the proposer counts that has the most configs agree.
+        """
         first, *others = self.voters
         undecided = [first, *random.Random(0).sample(others, len(others))]
         failures: list[tuple[Config, Outcome]] = []
-        proposers, dissent = 0, ""
-        while undecided and proposers < _MOST_PROPOSERS:
+        votes: list[_Vote] = []
+        idle = 0
+        while undecided and len(votes) + idle < _MOST_PROPOSERS:
             if (outcome := self._evaluator.expect(proposer := undecided.pop(0))).status != "ok":
                 failures.append((proposer, outcome))
-                if not proposers and sum(one.status in ALARMING for _, one in failures) == _MOST_FAULTS:
+                if not votes and sum(one.status in ALARMING for _, one in failures) == _MOST_FAULTS:
                     break
-                continue
-            if not outcome.observed["outputs"] and proposer is first and undecided:
-                continue  # every config would agree with it, if the outputs hold the answer already
-            proposers += 1
-            entries = list((study := self._study(proposer, afresh)).enter(self._specs(self.voters)))
-            agreeing = [one for one in entries if one.candidate.outcome.status in CORRECT]
-            wrong = [one for one in entries if one.candidate.outcome.status == "wrong"]
-            if agreeing and (self._task.reference or len(agreeing) > len(wrong)):
-                return self._best_of(self._searched(proposer, entries, afresh) if self._is_searched else study)
-            dissent = dissent or _dissent(proposer, wrong)
-            undecided = [settings for settings in undecided if any(one.config == settings for one in wrong)]
-            if not self._task.reference and 2 * len(undecided) <= len(agreeing) + len(wrong):
-                break
-        refused = [(settings, str(one.status), one.message) for settings, one in failures]
-        if not proposers:
-            return Verdict(None, refused=refused, note="No config ran on copies of its arguments.")
-        cause = "No config agrees with the reference." if self._task.reference else "Its configs have no majority."
-        return Verdict(None, refused=refused, note=f"{cause} {dissent}".strip())
+            elif not outcome.observed["outputs"]:  # every config would agree with it
+                idle += 1
+            else:
+                votes.append(vote := self._vote(proposer, afresh))
+                if len(vote.agreeing) > len(vote.wrong):
+                    return self._decided(vote, afresh)
+                undecided = [settings for settings in undecided if any(one.config == settings for one in vote.wrong)]
+                most = max(len(one.agreeing) for one in votes)
+                if len(undecided) <= (most if self._task.reference else len(vote.agreeing + vote.wrong) / 2):
+                    break
+        best = max(votes, key=lambda one: len(one.agreeing), default=None)
+        if self._task.reference and best and best.agreeing and self._evaluator.expect(best.proposer).status == "ok":
+            return self._decided(best, afresh)
+        return self._undecided(votes, failures, bool(idle))
+
+    def _vote(self, proposer: Config, afresh: bool) -> _Vote:
+        entries = list((study := self._study(proposer, afresh)).enter(self._specs(self.voters)))
+        agreeing = [one for one in entries if one.candidate.outcome.status in CORRECT]
+        wrong = [one for one in entries if one.candidate.outcome.status == "wrong"]
+        return _Vote(proposer, study, entries, agreeing, wrong)
+
+    def _decided(self, vote: _Vote, afresh: bool) -> Verdict:
+        return self._best_of(self._searched(vote.proposer, vote.entries, afresh) if self._is_searched else vote.study)
+
+    def _undecided(self, votes: Sequence[_Vote], failures: list[tuple[Config, Outcome]], is_idle: bool) -> Verdict:
+        """Configs that faulted in a vote are refused too, so that the program does not fall back on one of them."""
+        for entry in (entry for vote in votes for entry in vote.entries):
+            if (outcome := entry.candidate.outcome).status not in (*CORRECT, "wrong"):
+                failures += [(entry.config, outcome)] * all(entry.config != settings for settings, _ in failures)
+        if votes:
+            cause = "No config agrees with the reference." if self._task.reference else "Its configs have no majority."
+            note = f"{cause} {next(filter(None, map(_dissent, votes)), '')}".strip()
+        elif is_idle:
+            note = "It changes no tensor on this call's data, so its configs cannot be checked."
+        else:
+            note = "No config ran on copies of its arguments."
+        refused = [(settings, str(one.status), _message(one)) for settings, one in failures]
+        is_lasting = bool(votes or not is_idle) and all(one.cacheable for _, one in failures)
+        return Verdict(None, refused=refused, note=note, is_lasting=is_lasting)
 
     def _study(self, proposer: Config, afresh: bool) -> Study:
         task, data = self._task, CaseFacts()
@@ -165,7 +202,9 @@ class _Tuning:
             (settings, (1e3 * np.quantile(found.samples_s, [0.5, 0.2, 0.8])).tolist()) for settings, found in timed
         ]
         outcomes = [(one.config, one.candidate.outcome) for one in entries]
-        refused = [(settings, str(one.status), one.message) for settings, one in outcomes if one.status not in CORRECT]
+        refused = [
+            (settings, str(one.status), _message(one)) for settings, one in outcomes if one.status not in CORRECT
+        ]
         gain = winner and timed[0][1].time_s / study.finals[winner.candidate.identity].measurement.time_s
         return Verdict(
             winner and winner.config,
@@ -191,8 +230,14 @@ def _measurement(study: Study, candidate: Candidate) -> Measurement | None:
     return final.measurement if final else candidate.outcome.measurement
 
 
-def _dissent(proposer: Config, wrong: Sequence[Entry]) -> str:
-    if not wrong:
+def _dissent(vote: _Vote) -> str:
+    if not vote.wrong:
         return ""
-    beside = "" if wrong[0].config == proposer else f", beside {format_config(proposer)}"
-    return f"With {format_config(wrong[0].config)}{beside}: {wrong[0].candidate.outcome.message}"
+    other = vote.wrong[0]
+    beside = "" if other.config == vote.proposer else f", beside {format_config(vote.proposer)}"
+    return f"With {format_config(other.config)}{beside}: {_message(other.candidate.outcome)}"
+
+
+def _message(outcome: Outcome) -> str:
+    """Without its advice on tolerances, which `autotune` does not take."""
+    return re.sub(r" (It would pass with|No tolerance would pass) .*?\.(?=\s|$)", "", outcome.message)
