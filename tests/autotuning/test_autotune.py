@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -149,6 +150,27 @@ def test_a_worker_that_was_killed_while_it_waited_is_replaced(load):
         worker.kill()
     p.twice(kernel := p.tuned(5, 1), p.x)
     assert way_of(kernel) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_does_not_wait_for_a_thread_that_it_lacks(place):
+    from kerndyno.autotuning import choosing
+
+    def is_free_in_a_fork():
+        if not (child := os.fork()):
+            os._exit(choosing._choosing.acquire(blocking=False))
+        return os.waitpid(child, 0)[1] == 1 << 8
+
+    with choosing._choosing, ThreadPoolExecutor(1) as thread:
+        assert thread.submit(is_free_in_a_fork).result()
+
+
+def test_the_types_of_tensors_in_a_tuple_tell_keys_apart(load):
+    from kerndyno.autotuning import call, choosing
+
+    p = load(TWICE)
+    launch = call.Call(p.kernel, [(p.x.half(), p.x), None, 200], {"grid": (1,)})
+    assert choosing._Chooser(p.tuned(1, 3), launch, False)._wanted.types == "float16 float32"
 
 
 def test_a_hook_that_writes_unseen_runs_on_the_copies_too(load):

@@ -22,6 +22,7 @@ from kerndyno.autotuning.call import Call
 from kerndyno.autotuning.configs import Configs, Listed, Product, label
 from kerndyno.autotuning.pinned import Pin, Section
 from kerndyno.autotuning.source import code_digest, is_kernel, name_of, source_digest
+from kerndyno.autotuning.tensors import replaced
 from kerndyno.autotuning.verdict import Verdict
 from kerndyno.backends import locks
 from kerndyno.execute.functions.triton import hashing
@@ -77,10 +78,10 @@ class _Chooser:
             self._source = digest(self._source, "reference")[: len(self._source)]
         self._model = "interpreter" if call.is_interpreted else torch.cuda.get_device_name()
         self._tuned = _tuned.setdefault((self._name, self._model, self._source), [])
-        tensors: list[Any] = [
-            getattr(value, "base", value) for name in call.parameters if (value := call.given.get(name)) is not None
-        ]
-        types = " ".join(str(one.dtype).removeprefix("torch.") for one in tensors if torch.is_tensor(one))
+        tensors: list[Any] = []
+        for value in map(call.given.get, call.parameters):
+            replaced(value, torch.Tensor, tensors.append)
+        types = " ".join(str(one.dtype).removeprefix("torch.") for one in tensors)
         self._wanted = Pin({name: label(call.given[name]) for name in autotuner.keys if name in call.given}, types, {})
         self._label = f"{self._name} {format_case(self._wanted.key)}".strip()
         self._table = Path(os.environ[startup.TABLE]) if os.environ.get(startup.TABLE) else None

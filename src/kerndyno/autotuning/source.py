@@ -63,13 +63,9 @@ def _texts(jitted: Any, seen: set[int]) -> Iterator[str]:
     yield ast.unparse(tree)
     scope = function.__globals__ | _nonlocals(function) | dict.fromkeys(function.__code__.co_varnames)
     for node in ast.walk(tree):
-        if text := _constant(value := _unwrapped(_named_by(node, scope))):
-            yield text
-        if (
-            is_kernel(value)
-            and id(inner := layers_of(value)[-1]) not in seen
-            and not inner.fn.__module__.startswith("triton.")
-        ):
+        if not is_kernel(value := _unwrapped(named := _named_by(node, scope))):
+            yield from filter(None, [_constant(named)])
+        elif id(inner := layers_of(value)[-1]) not in seen and not inner.fn.__module__.startswith("triton."):
             yield from _texts(inner, seen)
 
 
@@ -87,7 +83,9 @@ def _unwrapped(value: Any) -> Any:
 
 def _constant(value: Any) -> str:
     """As it reads in every process. Empty if it is nothing that a kernel is compiled for."""
-    if is_kernel(value := _unwrapped(value)):
+    if (inner := _unwrapped(value)) is not value:
+        return _constant(inner) or str(inner).partition(" at 0x")[0]
+    if is_kernel(value):
         return str(layers_of(value)[-1].fn.__name__)
     if isinstance(value, tuple):
         return f"({', '.join(map(_constant, value))})"

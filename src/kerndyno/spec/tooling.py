@@ -20,7 +20,7 @@ Variables = tuple[tuple[str, str | None], ...]
 
 def as_options(given: object, role: str) -> Words:
     """Lists within the list are flattened and empty strings dropped, so that a parameter can hold several or none."""
-    if isinstance(given, str) and re.fullmatch(r"\s*-\S+(\s+-\S+)+\s*", given):
+    if isinstance(given, str) and re.match(r"\s*(-\S.*\s-|-[DIL]\s)", given):  # not "-DT=unsigned int"
         return tuple(given.split())
     return tuple(filter(None, _words(given, role, "a list of flags, such as ['-O2', '-ffast-math']")))
 
