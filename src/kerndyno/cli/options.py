@@ -43,6 +43,10 @@ Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run the trials on the workers of this Dask scheduler.")
 ]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Measure again what the store already holds.")]
+Priors = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="FILE", help="Earlier results to learn from, also other tuners'. May repeat."),
+]
 Sanitize = Annotated[
     bool, typer.Option("--sanitize", help="Run the winners under compute-sanitizer, or ASan and UBSan on the CPU.")
 ]

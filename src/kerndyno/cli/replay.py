@@ -18,6 +18,7 @@ def replay(
         ),
     ],
     strategy: options.Strategy = "default",
+    prior: options.Priors = None,
     budget: Annotated[int, typer.Option(metavar="N", min=1, help="Distinct configs to try in each search.")] = 100,
     seed: Annotated[int, typer.Option(metavar="N", help="The seed of the first search.")] = 0,
     seeds: Annotated[int, typer.Option(metavar="N", min=1, help="How many searches to average.")] = 20,
@@ -30,10 +31,10 @@ def replay(
     ] = None,
 ) -> None:
     """Score a search strategy on a recorded space, with no device."""
-    require_apart([("--json", json)], [space])
+    require_apart([("--json", json)], [space, *(prior or ())])
     require_json_target(json, "replay")
     picked = dict(options.assignment(item, "--only n=4096") for item in only or ())
-    result = kd.replay(space, strategy=strategy, budget=budget, seed=seed, seeds=seeds, only=picked)
+    result = kd.replay(space, strategy=strategy, budget=budget, seed=seed, seeds=seeds, only=picked, priors=prior or ())
     scores = [run.score for run in result.runs]
     error = "" if result.standard_error is None else f" (standard error {result.standard_error:.3f})"
     summary = (

@@ -11,10 +11,16 @@ import numpy as np
 
 from kerndyno.searching.groups import Point, in_order_of_size
 from kerndyno.searching.model import Features, choose
-from kerndyno.searching.space import Space
+from kerndyno.searching.priors import Prior, priors_for
+from kerndyno.searching.protocol import Search
 from kerndyno.spec.values import Config
 
-_BATCH, _LARGEST_BATCH = 8, 32
+# Small batches learn more from each trial, and large ones compile in parallel. They grow by a share of the trials.
+_FIRST_BATCH, _BATCH, _LARGEST_BATCH = 4, 8, 32
+# A search that may stop does so after this many trials without a gain, or sooner if a prior foretells its costs.
+_GAIN, _PATIENCE, _FORETOLD_PATIENCE = 0.01, 160, 16
+# The first configs are the roundest of so many random ones each: hardware favours powers of two.
+_DRAWN, _ROUNDNESS = 100, 2.5
 _PER_DEVICE = 2  # with more, a search learns less from the same budget
 _LEADERS = 8
 _RANDOM_CANDIDATES = 1000
@@ -35,7 +41,7 @@ class _Neighbours:
         self._ordered = [in_order_of_size(values, range(len(values))) for values in params]
         self._ranks = [sorted(range(len(indices)), key=indices.__getitem__) for indices in self._ordered]
         # They are too rare in a long list to be met by chance, and hardware favours them.
-        self._powers_of_two = [
+        self.powers_of_two = [
             [index for index, value in enumerate(values) if type(value) is int and value.bit_count() == 1]
             for values in params
         ]
@@ -44,7 +50,7 @@ class _Neighbours:
         for at in self._varying:
             indices = self._ordered[at]
             if len(indices) > _MOVES:
-                indices = [*self._powers_of_two[at][:_MOVES], *(self._move(point, at) for _ in range(_MOVES))]
+                indices = [*self.powers_of_two[at][:_MOVES], *(self._move(point, at) for _ in range(_MOVES))]
             yield from ((*point[:at], index, *point[at + 1 :]) for index in indices)
 
     def two_away(self, point: Point, count: int) -> Iterator[Point]:
@@ -66,28 +72,30 @@ class _Neighbours:
 class Learner:
     """Its choices do not depend on the budget, so a longer search begins with the configs of a shorter one."""
 
-    def __init__(self, space: Space, budget: int, rng: random.Random, start: Sequence[Point]) -> None:
-        self._space, self._budget, self._rng, self._start = space, budget, rng, start
-        self._sampler = space.sample(rng)
+    def __init__(self, search: Search) -> None:
+        self._search, self._space, self._rng = search, search.space, search.rng()
+        self._sampler = self._space.sample(self._rng)
+        self._gained_at, self._to_beat = 0, math.inf
         self._asked: set[Point] = set()
         self._told: dict[Point, float] = {}
         self._costs: dict[Point, float] = {}
         self._reserve: list[Point] = []
 
     def ask(self, width: int = 1) -> list[Config]:
-        left = self._budget - len(self._asked)
-        if left <= 0:
-            return []
         self._remember()
-        size = max(min(len(self._asked) // 16, _LARGEST_BATCH), _BATCH, _PER_DEVICE * width)
-        if not self._asked:
-            batch = self._filled(self._start, size)
-        elif len(set(self._costs.values())) < 2:  # nothing to learn from yet
-            batch = self._filled(self._random_candidates()[:size], size)
-        else:
-            batch = self._most_promising(self._filled(self._candidates(), size), size)
-        self._asked.update(batch[:left])
-        return [self._space.config(point) for point in batch[:left]]
+        asked, patience = len(self._asked), self._patience()
+        if (left := self._search.budget - asked) <= 0 or asked - self._gained_at >= patience:
+            return []
+        size = max(min(asked // 16, _LARGEST_BATCH), min(asked // 8, _BATCH), _FIRST_BATCH, _PER_DEVICE * width)
+        batch = [] if asked else self._search.first_points()
+        if len(set(self._costs.values())) > 1 or (self._priors and not self._costs):
+            batch += self._most_promising(self._filled(self._candidates(), size), size)
+        else:  # nothing to learn from yet
+            batch += self._roundest(max(size, _BATCH) - len(batch), batch)
+        doubtful = [] if asked else [prior.leaders[0] for prior in self._all_priors if not prior.is_smooth]
+        batch = [*dict.fromkeys([*doubtful, *batch])][:left]
+        self._asked.update(batch)
+        return [self._space.config(point) for point in batch]
 
     def tell(self, config: Config, cost: float | None) -> None:
         if (point := self._space.point(config)) is not None:
@@ -101,10 +109,35 @@ class Learner:
     def _neighbours(self) -> _Neighbours:
         return _Neighbours(list(self._space.params.values()), self._rng)
 
+    @cached_property
+    def _all_priors(self) -> list[Prior]:
+        return priors_for(self._space, self._features, self._search.priors)
+
+    @property
+    def _priors(self) -> list[Prior]:
+        """One that looks like noise is followed only while its best config is the best here too."""
+        best = min(self._costs.values(), default=None)
+        return [one for one in self._all_priors if one.is_smooth or self._costs.get(one.leaders[0], math.nan) == best]
+
+    def _patience(self) -> float:
+        if not self._search.may_stop or self._to_beat == math.inf:
+            return math.inf
+        return _FORETOLD_PATIENCE if any(prior.foretells(self._costs) for prior in self._priors) else _PATIENCE
+
+    def _roundest(self, count: int, taken: Sequence[Point]) -> list[Point]:
+        def roundness(point: Point) -> float:
+            powers = sum(index in own for index, own in zip(point, self._neighbours.powers_of_two, strict=True))
+            return _ROUNDNESS * powers - math.log(self._rng.expovariate(1))
+
+        drawn = self._filled(self._random_candidates()[: _DRAWN * max(count, 0)], count + len(taken))
+        return sorted((point for point in drawn if point not in taken), key=roundness, reverse=True)[: max(count, 0)]
+
     def _remember(self) -> None:
         """Take in the last batch, in an order of our own. Past the limit, keep the best and a sample of the rest."""
         self._costs.update(sorted(self._told.items()))
         self._told.clear()
+        if (best := min(self._costs.values(), default=math.inf)) < self._to_beat:
+            self._gained_at, self._to_beat = len(self._asked), best - _GAIN * abs(best)
         if len(self._costs) > _REMEMBERED:
             ranked, half = sorted(self._costs, key=self._costs.__getitem__), _REMEMBERED // 2
             self._costs = {point: self._costs[point] for point in ranked[:half] + self._rng.sample(ranked[half:], half)}
@@ -126,6 +159,7 @@ class Learner:
     def _candidates(self) -> list[Point]:
         leaders = sorted(self._costs, key=self._costs.__getitem__)[:_LEADERS]
         near = chain(
+            *(prior.leaders for prior in self._priors),
             *(self._neighbours.one_away(leader) for leader in leaders),
             *(self._neighbours.two_away(leader, _PAIR_MOVES) for leader in leaders[:2]),
         )
@@ -135,7 +169,9 @@ class Learner:
     def _most_promising(self, candidates: list[Point], size: int) -> list[Point]:
         if not candidates:
             return []
-        tried, costs = self._features(list(self._costs)), np.array(list(self._costs.values()), dtype=float)
+        points, costs = [*self._costs, *candidates], np.array(list(self._costs.values()), dtype=float)
+        priors = np.array([prior.merits(points) for prior in self._priors]).reshape(-1, len(points)).T
         rng = np.random.default_rng(self._rng.getrandbits(64))
-        rows = choose(tried, costs, self._features(candidates), min(size, len(candidates)), rng)
-        return [candidates[row] for row in rows]
+        return [
+            candidates[row] for row in choose(self._features(points), priors, costs, min(size, len(candidates)), rng)
+        ]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,22 @@ _NOISE = 0.01  # as a share of the variance
 _FLATTENED = 0.25  # the share of worst results whose order is ignored
 _TREND_SHARE, _TREND_SCALE = 0.8, 8**0.5  # of the variance; in length scales
 
+# How much of the priors' mean merit is expected to carry over, and the variance of that, around this merit.
+_PRIOR_WEIGHT, _PRIOR_VARIANCE, _PRIOR_PIVOT = 1.0, 1.0, 0.8
+_DARING = 2.0  # times the variance that the trials show, since those lie close together
+_FIRST_VARIANCE = 0.09  # before any trial
+
 # log E[max(z + N(0, 1), 0)] as a table, since NumPy has no erfc.
 _Z = np.linspace(-30, 30, 1201)
 _LOG_GAIN = np.log([z * math.erfc(-z / 2**0.5) / 2 + math.exp(-z * z / 2) / math.tau**0.5 for z in _Z])
 Matrix = NDArray[np.float64]
 
 # Squared distances, in length scales of the model. From a parameter's least value to its greatest is 1.
-_OTHER_CHOICE = 0.5
-_POWER_OF_TWO = 0.3
+_OTHER_CHOICE = 0.8
+_POWER_OF_TWO = 0.15
 _FULL_SCALE_UP_TO = 10  # parameters; with more, distances shrink, or every config would be far from every other
 _WIDEST = 64
+_PAIRS, _MOST_PAIRED = 0.5, 10
 
 
 class Features:
@@ -32,10 +39,25 @@ class Features:
         varying = sum(len(values) > 1 for values in params)
         scale = (_FULL_SCALE_UP_TO / max(varying, _FULL_SCALE_UP_TO)) ** 0.5
         self._tables = [scale * _coordinates(values) for values in params]
+        sizes = [at for at, values in enumerate(params) if len(values) > 2 and _are_sizes(values)][:_MOST_PAIRED]
+        self._logs = {at: np.log(np.array(params[at], float)) for at in sizes}
 
     def __call__(self, points: Sequence[Point]) -> Matrix:
         """A row for each point."""
-        return np.hstack([table[column] for table, column in zip(self._tables, np.array(points).T, strict=True)])
+        columns = np.array(points).T
+        own = [table[column] for table, column in zip(self._tables, columns, strict=True)]
+        # Hardware responds to products and ratios, such as the threads of a block or the tile of a thread.
+        weight = (_PAIRS / max(len(self._logs) - 1, 1)) ** 0.5
+        paired = [
+            ((one[columns[a]] + sign * other[columns[b]]) * weight / (np.ptp(one) + np.ptp(other)))[:, None]
+            for (a, one), (b, other) in combinations(self._logs.items(), 2)
+            for sign in (1, -1)
+        ]
+        return np.hstack([*own, *paired])
+
+
+def _are_sizes(values: Sequence[Any]) -> bool:
+    return all(isinstance(value, int) and value > 0 for value in values)
 
 
 def _coordinates(values: Sequence[Any]) -> Matrix:
@@ -46,7 +68,7 @@ def _coordinates(values: Sequence[Any]) -> Matrix:
     if all(isinstance(value, int | float) for value in values):
         # Ranks, because people space their lists as the effect grows: evenly, or by doubling.
         columns = [np.argsort(np.argsort(values)) / (count - 1)]
-        if all(isinstance(value, int) and value > 0 for value in values):
+        if _are_sizes(values):
             columns.append(np.array([value & (value - 1) == 0 for value in values]) * _POWER_OF_TWO**0.5)
         return np.stack(columns, axis=1)
     if all(isinstance(value, tuple) and len(value) == len(values[0]) for value in values):
@@ -73,24 +95,45 @@ def _merits(costs: Matrix) -> Matrix:
     return merits
 
 
-def choose(tried: Matrix, costs: Matrix, candidates: Matrix, count: int, rng: np.random.Generator) -> list[int]:
-    """The rows of `count` candidates: the best by prediction, then by expected improvement. A failure costs infinity.
+def predict(known: Matrix, values: Matrix, points: Matrix) -> Matrix:
+    """Far from all that are known, it gives their least."""
+    weights: Matrix = np.linalg.solve(_correlation(known, known) + _NOISE * np.eye(len(known)), values - values.min())
+    predicted: Matrix = values.min() + _correlation(points, known) @ weights
+    return predicted
+
+
+def choose(features: Matrix, priors: Matrix, costs: Matrix, count: int, rng: np.random.Generator) -> list[int]:
+    """The places of `count` candidates: the best by prediction, then by expected improvement.
+
+    The rows are those that were tried, which have `costs`, and then the candidates. A failure costs infinity. `priors`
+    has a column of merits for each. They add a linear term, so the weight of one that misleads soon falls to nothing.
 
     Each pick is taken as measured at its predicted merit. That lowers the doubt around it, and so spreads the batch.
     """
-    merit, worked = _merits(costs), costs < np.inf
-    inverse = np.linalg.inv(_correlation(tried, tried) + _NOISE * np.eye(len(tried)))
-    level = inverse.sum(axis=0) @ merit / inverse.sum()
-    weights = inverse @ (merit - level)
-    variance = (merit - level) @ weights / len(tried) + 1e-12
-    cross = _correlation(candidates, tried)
-    solved = cross @ inverse
-    lead = level + cross @ weights - merit.max()
-    doubt = 1 - np.einsum("ij,ij->i", solved, cross)
-    chance = np.clip(worked.mean() + solved @ (worked - worked.mean()), 0.01, 1)
+    tried, width = len(costs), max(priors.shape[1], 1)
+    expected, linear = (
+        _PRIOR_WEIGHT * priors.sum(axis=1) / width,
+        (priors - _PRIOR_PIVOT) * (_PRIOR_VARIANCE / width) ** 0.5,
+    )
+
+    def covariance(others: slice) -> Matrix:
+        return np.asarray(_correlation(features, features[others]) + linear @ linear[others].T)
+
+    own, cross = np.vsplit(covariance(slice(tried)), [tried])
+    inverse = np.linalg.inv(own + _NOISE * np.eye(tried))
+    solved, lead = cross @ inverse, expected[tried:] - expected.max()
+    doubt = 1 + (linear[tried:] ** 2).sum(axis=1) - np.einsum("ij,ij->i", solved, cross)
+    variance, chance = _FIRST_VARIANCE, 1.0
+    if tried:
+        merit, worked = _merits(costs), costs < np.inf
+        level = inverse.sum(axis=0) @ (merit - expected[:tried]) / inverse.sum()
+        surprise = merit - expected[:tried] - level
+        variance = _DARING * surprise @ inverse @ surprise / tried + 1e-12
+        lead = expected[tried:] + level + solved @ surprise - merit.max()
+        chance = np.clip(worked.mean() + solved @ (worked - worked.mean()), 0.01, 1)
     # Symmetric candidates tie. Left to rounding, the pick would differ from one machine to the next.
-    bonus = rng.random(len(candidates)) * 1e-5
-    updates = np.zeros((count, len(candidates)))
+    bonus = rng.random(len(cross)) * 1e-5
+    updates = np.zeros((count, len(cross)))
     picks: list[int] = []
     for update in updates:
         spread = np.sqrt(np.maximum(doubt, 1e-9) * variance)
@@ -99,7 +142,11 @@ def choose(tried: Matrix, costs: Matrix, candidates: Matrix, count: int, rng: np
         pick = int(np.argmax((gain if picks else lead) + bonus))
         picks.append(pick)
         bonus[pick] = -np.inf
-        shared = _correlation(candidates, candidates[[pick]])[:, 0] - cross @ solved[pick] - updates[:, pick] @ updates
+        shared = (
+            covariance(slice(tried + pick, tried + pick + 1))[tried:, 0]
+            - cross @ solved[pick]
+            - updates[:, pick] @ updates
+        )
         update[:] = shared / math.sqrt(max(doubt[pick], 0) + _NOISE)
         doubt -= update**2
     return picks

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from kerndyno.searching.groups import Point
+from kerndyno.searching.priors import Run
 from kerndyno.searching.space import Space
 from kerndyno.spec.values import Case, Config
 
@@ -18,6 +19,7 @@ class Search:
     """At most `budget` configs, beginning with those of `start` that are in the space.
 
     `anytime` says that the caller may stop before the budget is spent, so that order matters even in a small space.
+    `priors` are related searches, the most alike first. With `may_stop`, it ends once more trials are unlikely to gain.
     """
 
     space: Space
@@ -27,6 +29,8 @@ class Search:
     anytime: bool = False
     kernel: str = ""
     case: Case = field(default_factory=dict)
+    priors: Sequence[Run] = ()
+    may_stop: bool = False
 
     def rng(self) -> random.Random:
         return random.Random(str(self.seed))

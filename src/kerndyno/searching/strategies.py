@@ -9,6 +9,7 @@ from kerndyno.searching.groups import Point, TooSparse
 from kerndyno.searching.learning import Learner
 from kerndyno.searching.own import OwnStrategies
 from kerndyno.searching.portfolio import Portfolio
+from kerndyno.searching.priors import Run
 from kerndyno.searching.protocol import Cost, Search, Strategy
 from kerndyno.searching.space import Space
 from kerndyno.spec.errors import Error, suggest
@@ -29,7 +30,7 @@ def _exhaustive(search: Search) -> Strategy:
 def _default(search: Search) -> Strategy:
     if not search.anytime and search.space.count(search.budget, quick=True) is not None:
         return _exhaustive(search)
-    return Learner(search.space, search.budget, search.rng(), search.first_points())
+    return Learner(search)
 
 
 STRATEGIES: dict[str, StrategyMaker] = {"default": _default, "exhaustive": _exhaustive, "random": _random}
@@ -50,10 +51,17 @@ def strategy_maker(strategy: Any, objectives: int = 1) -> StrategyMaker:
 
 
 def make_strategy(
-    name: str, space: Space, budget: int, seed: int, start: Sequence[Mapping[str, Any]] = (), *, anytime: bool = False
+    name: str,
+    space: Space,
+    budget: int,
+    seed: int,
+    start: Sequence[Mapping[str, Any]] = (),
+    *,
+    anytime: bool = False,
+    priors: Sequence[Run] = (),
 ) -> Strategy:
     budget, seed = whole_number(budget, "budget", least=1), whole_number(seed, "seed")
-    return strategy_maker(name)(Search(space, budget, seed, start, anytime))
+    return strategy_maker(name)(Search(space, budget, seed, start, anytime, priors=priors))
 
 
 def whole_number(value: Any, what: str, least: int | None = None) -> int:

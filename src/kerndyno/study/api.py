@@ -8,6 +8,7 @@ from typing import Any
 from kerndyno.execute.case_data import CaseFacts
 from kerndyno.execute.selection import DeviceNames, for_benching
 from kerndyno.measuring.timing import Timing
+from kerndyno.results.formats.reading import Paths
 from kerndyno.results.results import Results, with_speedups
 from kerndyno.spec.errors import Uncheckable
 from kerndyno.spec.targets import Targets, load_problems
@@ -30,6 +31,7 @@ def tune(
     budget_s: float | None = None,
     objective: str | Sequence[str] | None = None,
     strategy: Any = "default",
+    priors: Paths = (),
     seed: int = 0,
     timeout_s: float = 60.0,
     timing: Timing | None = None,
@@ -45,12 +47,15 @@ def tune(
         problem: A `Problem`, a problem file, a built-in's name, or a list of them.
         device: A name such as "cpu", "cuda:1" or "cuda:all", or a list. By default, the best device that has a kernel.
             Devices of one model share a search, and others take turns.
-        budget: The most configs to try for a case, shared among its kernels. By default 500, or no limit with
-            `budget_s` or the exhaustive strategy.
+        budget: The most configs to try for a case, shared among its kernels. By default a larger space than
+            500 is searched until more trials are unlikely to gain, and there is no limit with `budget_s` or the
+            exhaustive strategy.
         budget_s: How long to search each case. The finals come on top.
         objective: A metric to minimise, such as "error", or "max:NAME" to maximise one. A list gives a Pareto front.
         strategy: "default", "exhaustive", "random", or your own: an object with `ask()` and `tell(config, cost)`, or a
             class or function that makes one. See docs/objectives.md.
+        priors: Files of earlier searches to learn from, beside those in the store: results, Kernel Tuner caches, T4
+            files or CSV spaces. They only choose what to try.
         seed: Seeds the search, not the data.
         timeout_s: The limit for one trial. The worker's import of PyTorch or CuPy does not count.
         timing: A `Timing`, to set the cache mode or when sampling stops.
@@ -70,6 +75,7 @@ def tune(
         budget_s=budget_s,
         objective=objective,
         strategy=strategy,
+        priors=priors,
         seed=seed,
         timeout_s=timeout_s,
         timing=timing,

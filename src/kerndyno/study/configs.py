@@ -28,16 +28,17 @@ def space_of(planner: Planner, data: CaseFacts, pinned: Config | None = None) ->
 
 
 def nearest(known: Iterable[tuple[Case, Config]], data: CaseFacts) -> list[Config]:
-    """The configs of the cases most like this one: first by the categories that differ, then by size ratios."""
+    """The configs of the cases most like this one."""
+    return [config for _, config in sorted(known, key=lambda pair: case_distance(pair[0], data))]
+
+
+def case_distance(other: Case, data: CaseFacts) -> tuple[int, float]:
+    """First the categories that differ, and then the ratios of the sizes."""
     case = data.case
-
-    def distance(other: Case) -> tuple[int, float]:
-        differing = [name for name in case if other.get(name) != case[name]]
-        sizes = [n for n in differing if not data.problem.axes[n].categorical and type(other.get(n)) is int]
-        ratios = [abs(math.log(max(other[name], 1) / max(case[name], 1))) for name in sizes]
-        return len(differing) - len(sizes), sum(ratios)
-
-    return [config for _, config in sorted(known, key=lambda pair: distance(pair[0]))]
+    differing = [name for name in case if other.get(name) != case[name]]
+    sizes = [n for n in differing if not data.problem.axes[n].categorical and type(other.get(n)) is int]
+    ratios = [abs(math.log(max(other[name], 1) / max(case[name], 1))) for name in sizes]
+    return len(differing) - len(sizes), sum(ratios)
 
 
 def starting_configs(planner: Planner, data: CaseFacts, winners: Iterable[tuple[Case, Config]]) -> list[Config]:

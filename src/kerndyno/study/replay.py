@@ -8,13 +8,15 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from kerndyno.results.formats.reading import read_sheet
+from kerndyno.results.formats.reading import Paths, read_sheet
 from kerndyno.searching.objective import evaluate
 from kerndyno.searching.protocol import Search, Strategy
 from kerndyno.searching.recorded import Recording
 from kerndyno.searching.strategies import strategy_maker, whole_number
 from kerndyno.spec.errors import Error
 from kerndyno.spec.values import Config
+from kerndyno.study.priors import require_useful
+from kerndyno.study.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -54,21 +56,26 @@ def replay(
     seed: int = 0,
     seeds: int = 20,
     only: Mapping[str, Any] | None = None,
+    priors: Paths = (),
 ) -> Replay:
     """Score a strategy on a recorded space, with no device.
 
     Args:
         space: A CSV space, a results file, a Kernel Tuner cache or a T4 file.
-        strategy, budget: As for `tune`. A failed config costs one evaluation.
+        strategy, budget, priors: As for `tune`. A failed config costs one evaluation.
         seed, seeds: The first seed, and the number of searches.
         only: Picks one of several spaces by problem, kernel, device or axes, as in `{"kernel": "a.cu", "n": 4096}`.
     """
     seed, seeds = whole_number(seed, "seed"), whole_number(seeds, "number of seeds", least=1)
     make, budget = strategy_maker(strategy), whole_number(budget, "budget", least=1)
     recording = read_recording(Path(space), only)
+    given = Settings(strategy=strategy, priors=priors).prior_runs
+    require_useful(given, recording.names)
+    earlier = [run.trials for run in given]
     began = time.perf_counter()
     runs = tuple(
-        _run(recording, make(Search(recording.space, budget, each)), each) for each in range(seed, seed + seeds)
+        _run(recording, make(Search(recording.space, budget, each, priors=earlier)), each)
+        for each in range(seed, seed + seeds)
     )
     elapsed_s = time.perf_counter() - began
     scores = [run.score for run in runs]

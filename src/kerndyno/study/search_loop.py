@@ -17,6 +17,7 @@ from kerndyno.spec.values import Config
 from kerndyno.storage.keys import digest
 from kerndyno.storage.store import Store
 from kerndyno.study.candidates import Entry
+from kerndyno.study.priors import History
 from kerndyno.study.study import Study
 
 # A kernel's name and one of its configs.
@@ -41,15 +42,33 @@ def search(
     budgets = _share_out(budget, {name: size for name, size in sizes.items() if not planners[name].kernel.baseline})
     budgets |= {name: min(budget, size or budget) for name, size in sizes.items() if name not in budgets}
     total = sum(budgets.values()) if max(budgets.values()) < _UNLIMITED // len(budgets) else None
+    sources = [(planners[name].unit.digest, space.params) for name, space in spaces.items()]
+    key = digest(study.context, sources, settings.strategy, study.scorer.goal, settings.seed, sizes, starts)
+    histories = {} if study.scorer.is_pareto else {name: History(study, planners[name]) for name in spaces}
+    learning = {
+        name: history.priors(key)
+        for name, history in histories.items()
+        if settings.strategy == "default" and (is_timed or (sizes[name] or math.inf) > budgets[name])
+    }
+    may_stop = bool(learning) and not settings.budget and not is_timed
     searches = {
         name: settings.strategy_maker(
-            Search(space, budgets[name], settings.seed, starts[name], is_timed, name, data.case)
+            Search(
+                space,
+                budgets[name],
+                settings.seed,
+                starts[name],
+                is_timed,
+                name,
+                data.case,
+                learning.get(name, ()),
+                may_stop,
+            )
         )
         for name, space in spaces.items()
     }
     deadline = time.monotonic() + (settings.budget_s or math.inf)
-    sources = [(planners[name].unit.digest, space.params) for name, space in spaces.items()]
-    key = digest(study.context, sources, settings.strategy, study.scorer.goal, settings.seed, sizes, starts)
+    key = digest(key, [run.path for run in settings.prior_runs])
     loop = SearchLoop(study.pool, study.store, searches, key, deadline)
 
     def more() -> list[TrialSpec]:
@@ -58,16 +77,22 @@ def search(
     study.report("Tuning", 0, total)
     with closing(study.enter(more(), more, deadline)) as entries:
         for entry in entries:
-            loop.finish((entry.candidate.spec.name, entry.config), _cost(study, entry))
+            loop.finish((name := entry.candidate.spec.name, entry.config), cost := _cost(study, entry))
+            if name in histories:
+                histories[name].add(entry.config, cost)
             study.report("Tuning", study.candidates.count, total)
             if not entry.reused:
                 on_measured()
+    for history in histories.values():
+        history.save()
     size = None if None in sizes.values() else sum(size or 0 for size in sizes.values())
     if not (tried := study.candidates.count):
         raise Error(f"The strategy gave no valid config for {data.label}. Check what its `ask` returns.")
-    if tried < size if size else tried >= budget or time.monotonic() >= deadline:
+    has_stopped = may_stop and tried < sum(budgets.values())
+    if tried < size if size else has_stopped or tried >= budget or time.monotonic() >= deadline:
         of = f"{size:,}" if size else "a larger space of"
-        return f"{data.label} on {study.device.id}: tried {tried:,} of {of} configs, within the budget."
+        why = "as more were unlikely to gain 1%. To go on, give a budget" if has_stopped else "within the budget"
+        return f"{data.label} on {study.device.id}: tried {tried:,} of {of} configs, {why}."
     return None
 
 

@@ -14,6 +14,7 @@ from kerndyno.spec.errors import Error
 from kerndyno.spec.problem import Problem
 from kerndyno.spec.targets import Targets, load_problems
 from kerndyno.storage.store import Store, StoreChoice
+from kerndyno.study.priors import require_useful
 from kerndyno.study.settings import Settings
 from kerndyno.study.tuner import Tuner
 
@@ -33,7 +34,11 @@ def open_tuners(
             waiting = partial(settings.report, "Waiting for the cluster's workers")
             cluster = cluster_pools(scheduler, problems, device, settings.timeout_s, settings.fresh, waiting)
             searches = stack.enter_context(cluster)
-        yield _tuners(stack, searches, opened, settings)
+        tuners = _tuners(stack, searches, opened, settings)
+        require_useful(
+            settings.prior_runs, {name for one in tuners for kernel in one.kernels for name in kernel.params}
+        )
+        yield tuners
 
 
 @contextmanager

@@ -6,9 +6,10 @@ from functools import cached_property
 from typing import Any
 
 from kerndyno.measuring.timing import Timing, require_positive
+from kerndyno.results.formats.reading import Paths, RecordedRun, read_runs
 from kerndyno.searching.strategies import StrategyMaker, strategy_maker, whole_number
 from kerndyno.spec.errors import Error
-from kerndyno.spec.objectives import Objective, parse_objectives
+from kerndyno.spec.objectives import LEAST_TIME, Objective, parse_objectives
 
 # Called with what is going on, how many configs are done, and how many there will be, if that is known.
 Progress = Callable[[str, int, int | None], None]
@@ -27,6 +28,7 @@ class Settings:
     once: bool = False
     objective: str | Sequence[str] | None = None
     sanitize: bool = False
+    priors: Paths = ()
 
     def __post_init__(self) -> None:
         require_positive("budget_s", self.budget_s)
@@ -37,6 +39,14 @@ class Settings:
             whole_number(self.budget, "budget", least=1)
         whole_number(self.seed, "seed")
         _ = self.objectives, self.strategy_maker  # so that they fail before anything is started
+        if self.prior_runs and (self.strategy != "default" or self.objectives != LEAST_TIME):
+            raise Error(
+                "A prior guides the default strategy to the least time. Drop it, or the strategy and objective."
+            )
+
+    @cached_property
+    def prior_runs(self) -> list[RecordedRun]:
+        return read_runs(self.priors)
 
     @cached_property
     def objectives(self) -> tuple[Objective, ...]:

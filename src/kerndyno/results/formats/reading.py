@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kerndyno.results import document as own
 from kerndyno.results import files
@@ -16,7 +16,7 @@ from kerndyno.results.ranking import is_correct
 from kerndyno.results.results import Results
 from kerndyno.spec.errors import Error, suggest
 from kerndyno.spec.trial import Trial
-from kerndyno.spec.values import as_one_of, format_case, format_value, named
+from kerndyno.spec.values import Case, Config, as_one_of, format_case, format_value, named
 
 _READERS: dict[str, Callable[[Any, Path], Results]] = {
     files.OWN: lambda *args: Results(*own.read(*args)),
@@ -28,6 +28,7 @@ _WANTED = (
     "Give a kerndyno results file, a Kernel Tuner cache, a T4 results file, Google Benchmark's JSON or a CSV space."
 )
 _LISTED = 6
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 def read_results(path: str | os.PathLike[str]) -> Results:
@@ -75,13 +76,39 @@ def read_sheet(path: Path, only: Mapping[str, Any] | None = None) -> Sheet:
     return sheet
 
 
-def _one_space(results: Results, only: Mapping[str, Any], path: Path) -> list[Trial]:
+class RecordedRun(NamedTuple):
+    """One search in a file: each config with its time, or None where it failed."""
+
+    path: Path
+    kernel: str
+    case: Case
+    trials: list[tuple[Config, float | None]]
+
+
+def read_runs(paths: Paths) -> list[RecordedRun]:
+    """Every search in these files."""
+    given = [paths] if isinstance(paths, str | os.PathLike) else paths
+    if not isinstance(given, Sequence) or not all(isinstance(path, str | os.PathLike) for path in given):
+        raise Error(f"priors is a file of results or a list of them, not {repr(paths)[:60]}.")
+    return [
+        RecordedRun(path, own[0].kernel, own[0].case, [(t.config, t.time_s if is_correct(t) else None) for t in own])
+        for path in map(Path, given)
+        for own in _spaces(read_results(path), path).values()
+    ]
+
+
+def _spaces(results: Results, path: Path) -> dict[frozenset[tuple[str, Any]], list[Trial]]:
     spaces: dict[frozenset[tuple[str, Any]], list[Trial]] = {}
     for trial in results.trials:
         if trial.config:
             spaces.setdefault(frozenset(labels_of(trial).items()), []).append(trial)
     if not spaces:
         raise Error(f"{path} has no kernel with parameters, so there is nothing to search. Give the results of `tune`.")
+    return spaces
+
+
+def _one_space(results: Results, only: Mapping[str, Any], path: Path) -> list[Trial]:
+    spaces = _spaces(results, path)
     labels = [labels_of(trials[0]) for trials in spaces.values()]
     for name, given in only.items():
         if not (known := _values_of(name, labels)):
