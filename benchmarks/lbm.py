@@ -129,9 +129,10 @@ def report(n, dtype, devices, copy_gb_per_s):
 
 
 def copy_ceiling_gb_per_s(device):
-    """The device's copy bandwidth, as every trial's `bandwidth_share` uses it."""
-    (trial,) = kd.bench(lbm.with_axes(nx=[16], ny=[16], nz=[16], dtype=["float32"]), device).trials
-    assert trial.status == "ok", trial.message
+    """The device's copy bandwidth, as the `bandwidth_share` of a trial from a cold cache uses it."""
+    small = lbm.with_axes(nx=[16], ny=[16], nz=[16], dtype=["float32"])
+    (trial,) = kd.bench(small, device, timing=kd.Timing(cache="cold")).trials
+    assert (trial.status, trial.bandwidth_ceiling) == ("ok", "memory"), trial.message
     print(f"{trial.device_model}: a copy moves {trial.gb_per_s / trial.bandwidth_share:,.0f} GB/s", flush=True)
     return trial.gb_per_s / trial.bandwidth_share
 

@@ -13,6 +13,8 @@ from .execute.runner import Device as Device
 from .execute.runner import Program as Program
 from .execute.runner import device as device
 from .execute.runner import devices as devices
+from .explaining.api import explain as explain
+from .explaining.model import Explanations as Explanations
 from .measuring.timing import Measurement as Measurement
 from .measuring.timing import Timing as Timing
 from .reporting import report as report

@@ -4,6 +4,7 @@ import itertools
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +13,8 @@ from kit import tune, twice_kernel, twice_problem
 from kerndyno import backends
 from kerndyno.backends import ceilings, host
 from kerndyno.backends.ceilings import Disturbed, best_rate
+from kerndyno.backends.protocol import CacheLevel, Ceiling
+from kerndyno.execute.ceilings import held_against, levels_for, units_for
 from kerndyno.execute.process import WorkerEvaluator
 
 
@@ -52,7 +55,7 @@ def test_a_copy_that_shares_its_core_is_disturbed():
     try:
         with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as neighbour:
             try:
-                assert isinstance(cpu.copy_bandwidth(), Disturbed)
+                assert isinstance(cpu.ceiling(Ceiling("memory")), Disturbed)
             finally:
                 neighbour.kill()
     finally:
@@ -70,3 +73,54 @@ def test_a_run_keeps_the_best_ceiling_and_none_that_was_disturbed(monkeypatch):
     assert ceiling_used(10, 14e9) == (14, False)
     assert ceiling_used(11, Disturbed(6e9)) == ceiling_used(12, 9e9) == (14, False)
     assert ceiling_used(13, 15e9) == (15, False)
+
+
+def test_a_rate_is_held_against_the_first_ceiling_that_it_does_not_pass():
+    known = {"memory": 10.0, "L3": None, "L2": 40.0, "L1": 100.0}
+    held = [held_against(rate, [*known], known.get) for rate in (10.5, 20.0, 500.0)]
+    assert [(one.name, one.is_plausible) for one in held] == [("memory", True), ("L2", True), ("L1", False)]
+
+
+def test_data_comes_from_the_first_level_that_holds_it():
+    caches = CacheLevel("L1", 10, 40), CacheLevel("L2", 1000, 1000)
+    cpu = replace(backends.find("cpu"), caches=caches, cache_bytes=1040)
+    assert [levels_for(cpu, nbytes, True)[0] for nbytes in (40, 41, 1001)] == ["L1", "L2", "memory"]
+    assert (
+        levels_for(cpu, 40, True, one_thread=True) == levels_for(replace(cpu, is_host=False), 40, True) == ["L2", "L1"]
+    )
+    assert (levels_for(cpu, 40, False), levels_for(cpu, 10**6, False)) == (["memory", "L2", "L1"], ["memory"])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "flops_per_byte", "first"),
+    [
+        ("float16", 500, "matrix float16"),
+        ("float16", 1, "float32"),
+        ("float8_e4m3fn", 500, "matrix fp8"),
+        ("float32", 500, "float32"),
+        ("float64", 1, "float64"),
+        ("int32", 1, "float32"),
+    ],
+)
+def test_the_type_of_the_large_inputs_decides_the_arithmetic(dtype, flops_per_byte, first):
+    buffers = [("in", dtype, 1000), ("in", "float64", 8), ("out", "float32", 2000)]
+    plans = [SimpleNamespace(role=role, dtype=SimpleNamespace(name=name), nbytes=n) for role, name, n in buffers]
+    data = SimpleNamespace(layout=SimpleNamespace(buffers=plans), footprint_bytes=3008)
+    assert units_for(data, flops_per_byte * 3008)[0] == first
+
+
+@pytest.mark.parametrize(("arch", "name"), [("sm_90a", "matrix float16"), ("sm_89", "matrix fp8"), ("sm_80", "L2")])
+def test_the_loops_for_a_gpu_compile(arch, name):
+    pytest.importorskip("cuda.bindings")
+    from kerndyno.backends.cuda.ceilings import loop_for
+
+    binary = loop_for(name, replace(backends.find("cpu"), arch=arch)).compile(arch)
+    assert b"kerndyno_ceiling" in binary.code and not binary.warnings
+
+
+def test_a_gpu_has_its_ceilings_in_order(gpu):
+    backend = backends.api("cuda").open_device(backends.find("cuda"))
+    memory, l2, l1, single, matrix = (
+        backend.ceiling(Ceiling(n)) for n in ("memory", "L2", "L1", "float32", "matrix float16")
+    )
+    assert memory < l2 < l1 and (not matrix or 1.5 * single < matrix < 40 * single)

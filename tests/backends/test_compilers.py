@@ -199,7 +199,11 @@ def every_cuda_variant():
             for case in {case.get("dtype"): case for case in reversed(problem.cases)}.values():
                 data, planner = CaseData(problem, case, kd.device("cpu")._info, 0), KernelPlanner(made)
                 yield made.path, planner.plan(data, space_of(planner, data, made.default).first()).variant
-    for path in (ROOT / "src/kerndyno/backends/cuda/support.cu", ROOT / "benchmarks/problems/spin.cu"):
+    whole = [
+        *ROOT.glob("src/kerndyno/backends/cuda/*.cu"),
+        *(ROOT / f"benchmarks/problems/{n}.cu" for n in ("spin", "limits")),
+    ]
+    for path in whole:
         yield path, Variant(own_unit(path, "cuda"), {}, ())
     path = ROOT / "src/kerndyno/conformance/kernels/checks.cu"
     constants = {name: dtypes.as_constant(value) for name, value in {**CONSTANTS, "FAULT": 0}.items()}

@@ -110,16 +110,18 @@ def test_devices_race_only_on_the_same_inputs(trial, written):
 @pytest.mark.parametrize(
     ("memory", "arithmetic", "fields", "verdict"),
     [
-        (0.9, 0.1, {}, "Bound by memory: it reaches 90% of the copy bandwidth"),
+        (0.9, 0.1, {}, "Bound by memory: it reaches 90% of the memory bandwidth"),
         (0.9, None, {}, "Bound by memory"),
         (0.1, 0.8, {}, "Bound by arithmetic: it computes at 80% of the float32 peak"),
-        (0.2, 0.1, {}, "Bound by neither"),
-        (0.2, None, {}, "unknown: it reaches 20% of the copy bandwidth, and its flops are not counted"),
+        (0.2, 0.1, {}, "It is near no ceiling: .*kerndyno explain"),
+        (0.9, 0.1, {"bandwidth_ceiling": "L2"}, "Bound by the cache: it reaches 90% of the L2 bandwidth"),
+        (0.1, 0.7, {"flops_ceiling": "matrix float16"}, "Bound by arithmetic: .* 70% of the matrix float16 peak"),
+        (0.2, None, {}, "unknown: it reaches 20% of the memory bandwidth, and its flops are not counted"),
         (None, 0.2, {}, "unknown: it computes at 20% of the float32 peak, and its bytes are not counted"),
         (None, None, {}, "unknown: the results count neither bytes nor flops"),
         (None, None, {"gb_per_s": 5.0}, "unknown: the results hold no measured ceiling"),
-        (1.5, 0.1, {"served_from_cache": True}, "Bound by neither .*fits the cache"),
-        (0.9, 0.1, {"cache": "warm", "gb_per_s": 1.0}, "Bound by neither .*fits the cache"),
+        (1.5, 0.1, {"served_from_cache": True}, "unknown: .*fits the cache"),
+        (0.9, 0.1, {"cache": "warm", "gb_per_s": 1.0}, "unknown: .*fits the cache"),
         (0.9, 0.1, {"cache": "warm", "gb_per_s": 100.0}, "Bound by memory"),
         (0.9, 0.1, {"cache": "cold", "gb_per_s": 1.0}, "Bound by memory"),
         (5.0, 0.1, {}, "unknown: .*too fast to be true"),
@@ -139,6 +141,9 @@ def test_the_roofline_stands_on_the_measured_ceilings(trial, written):
     ceilings = re.findall(r"### (\S+) .*\s+Measured ceilings: (\d+) GB/s .* (\d+) GFLOP/s .* meet at (\d+) ", text)
     assert ceilings == [("cpu", "100", "400", "4"), ("cuda:0", "100", "200", "2")]
     assert "Roofline" not in written([trial(**rates)])
+    others = {"bandwidth_share": 0.1, "bandwidth_ceiling": "L2", "flops_ceiling": "matrix float16", "case": {"n": 2}}
+    text = written([trial(**rates, flops_share=0.1), trial(**{**rates, **others}, flops_share=0.01)])
+    assert "100 GB/s for memory, 500 GB/s for L2, 400 GFLOP/s for float32 and 4,000 GFLOP/s for matrix float16" in text
 
 
 def sorts(trial):

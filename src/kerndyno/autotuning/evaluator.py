@@ -15,11 +15,11 @@ from kerndyno.autotuning.process import SETUP_LIMIT_S, Worker
 from kerndyno.autotuning.snapshot import Snapshot
 from kerndyno.autotuning.tensors import replaced
 from kerndyno.backends import host, locks
-from kerndyno.backends.protocol import Binary, DeviceInfo, Unit
+from kerndyno.backends.protocol import Binary, Ceiling, DeviceInfo, Unit
 from kerndyno.execute.case_data import CaseFacts
 from kerndyno.execute.evaluator import Compiling, Evaluator, Screened, Screening
 from kerndyno.execute.functions.packing import pack
-from kerndyno.execute.messages import Ceiling, Outcome, RunJob, RunOptions, TrialSpec
+from kerndyno.execute.messages import Outcome, RunJob, RunOptions, TrialSpec
 from kerndyno.execute.process import ask
 from kerndyno.spec.errors import Error
 from kerndyno.spec.problem import Problem
@@ -113,7 +113,7 @@ class CallEvaluator(Evaluator):
     def make_case(self, problem: Problem, case: Case, seed: int) -> CaseFacts:
         raise NotImplementedError("A call has only its own arguments.")
 
-    def ceiling(self, name: Ceiling) -> float:
+    def ceiling(self, wanted: Ceiling) -> float:
         raise NotImplementedError("A call's work is not known.")
 
     def rest(self) -> None:

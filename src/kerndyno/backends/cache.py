@@ -94,7 +94,8 @@ def read(key: str) -> Binary | None:
 
 
 def _write(path: Path, binary: Binary) -> None:
-    body = json.dumps([binary.calls, binary.libraries, binary.dependencies]).encode() + b"\n" + binary.code
+    notes = binary.calls, binary.libraries, binary.dependencies, binary.warnings
+    body = json.dumps(notes).encode() + b"\n" + binary.code
     draft = path.with_suffix(f".{uuid.uuid4().hex[:8]}")
     try:
         draft.write_bytes(xxhash.xxh3_128_hexdigest(body).encode() + b"\n" + body)

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-from kerndyno.backends.protocol import Clocks
+from kerndyno.backends.protocol import CacheLevel, Clocks
 
 _CPUS = Path("/sys/devices/system/cpu")
 _ASSUMED_CACHE_BYTES = 64 * 2**20
@@ -45,15 +45,20 @@ def memory_bytes() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-def cache_bytes() -> int:
-    """All the data caches of the usable cores, each counted once."""
-    sizes = {}
+def caches() -> tuple[CacheLevel, ...]:
+    """The data caches of the usable cores, each counted once. Only Linux tells."""
+    levels: dict[str, dict[str, int]] = {}
     for core in _usable():
         for level in (_CPUS / f"cpu{core}" / "cache").glob("index*"):
             size = re.fullmatch(r"(\d+)K", _read(level / "size"))
             if size and _read(level / "type") != "Instruction":
-                sizes[level.name, _read(level / "shared_cpu_list")] = int(size[1]) * 1024
-    return sum(sizes.values()) or _ASSUMED_CACHE_BYTES
+                sizes = levels.setdefault(f"L{_read(level / 'level')}", {})
+                sizes[_read(level / "shared_cpu_list")] = int(size[1]) * 1024
+    return tuple(CacheLevel(name, max(own.values()), sum(own.values())) for name, own in sorted(levels.items()))
+
+
+def cache_bytes() -> int:
+    return sum(level.total_bytes for level in caches()) or _ASSUMED_CACHE_BYTES
 
 
 def clocks() -> Clocks:
@@ -66,8 +71,18 @@ def clocks() -> Clocks:
 
 def waits_for_cores_s() -> dict[str, float]:
     """How long each thread of this process has been ready to run and had no core. Only Linux tells."""
+    return _scheduled_s(1)
+
+
+def thread_times_s() -> dict[str, float]:
+    """How long each thread of this process has run. Where Linux does not tell, the others are taken to be equal."""
+    others_s = (time.process_time() - time.thread_time()) / max(cores() - 1, 1)
+    return _scheduled_s(0) or {"this": time.thread_time(), **{str(other): others_s for other in range(cores() - 1)}}
+
+
+def _scheduled_s(column: int) -> dict[str, float]:
     figures = {task.name: _read(task / "schedstat").split() for task in Path("/proc/self/task").glob("*")}
-    return {thread: int(own[1]) / 1e9 for thread, own in figures.items() if own}
+    return {thread: int(own[column]) / 1e9 for thread, own in figures.items() if own}
 
 
 def watch_cores() -> Callable[[], float]:

@@ -54,6 +54,14 @@ def with_constants(variant: Variant, spell: Spelling) -> str:
     return "\n".join([*parts, line_marker(head.count("\n") + 1, unit.name), body, "", *late, ""])
 
 
+def as_options(variant: Variant, spell: Spelling) -> list[str]:
+    """The constants, as a command line would give them."""
+    return [
+        f"-D{name}={spell(value)[0] if isinstance(value, np.dtype) else _literal(name, value)}"
+        for name, value in variant.constants.items()
+    ]
+
+
 def _declaration(name: str, value: Any, text: str, is_type: bool, language: str) -> str | None:
     """None for a value that may need the source's own declarations. That follows the source, for the entry to use."""
     if isinstance(value, tuple) or (isinstance(value, str) and not _BUILT_IN.fullmatch(value)):

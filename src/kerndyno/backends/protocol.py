@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -23,12 +23,32 @@ class NeedsNewProcess(Error):
     """What this process has loaded keeps it from loading a binary."""
 
 
+class CacheLevel(NamedTuple):
+    """`nbytes` is what one core can use of it, and `total_bytes` what all can together."""
+
+    name: str
+    nbytes: int
+    total_bytes: int
+
+
+class Ceiling(NamedTuple):
+    """A rate that a device cannot pass.
+
+    For "memory" or a level of the cache, it is in bytes read plus bytes written per second. For "float32", "float64"
+    or matrix units, as in "matrix float16", it is in operations per second. Only the CPU has those of `one_thread`.
+    """
+
+    name: str
+    one_thread: bool = False
+
+
 @dataclass(frozen=True)
 class DeviceInfo:
     """A device. `is_host` says that it computes on the cores that also run compilers and callbacks.
 
     `is_software` says that it is a GPU's API on those cores. `caveats` is what a user should know before trusting it.
-    `pci_address` is the domain, bus and slot of its card, where the API tells.
+    `pci_address` is the domain, bus and slot of its card, where the API tells. `caches` are the levels that have a
+    ceiling, from the first.
     """
 
     id: str
@@ -46,6 +66,7 @@ class DeviceInfo:
     is_software: bool = False
     caveats: tuple[str, ...] = ()
     pci_address: tuple[int, int, int] | None = None
+    caches: tuple[CacheLevel, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -137,6 +158,7 @@ class Binary:
     calls: list[dict[str, Any]]
     libraries: dict[str, str] = field(default_factory=dict)
     dependencies: dict[str, str] = field(default_factory=dict, repr=False)  # see manifests.py
+    warnings: list[str] = field(default_factory=list)  # the compiler's
     parts: tuple["Binary", ...] = field(default=(), repr=False)  # see steps.py
 
 
@@ -188,6 +210,10 @@ class Compiler(Protocol):
     def prepare(self, variant: Variant, fresh: bool = False) -> None:
         """Run the project's own build, before any binary or trial is taken to hold. Raises CompileError."""
         return
+
+    def command(self, variant: Variant, binary: Binary) -> list[str]:
+        """For people: the command that makes the same code as it did. Empty if there is no such program."""
+        return []
 
     def translate(self, variant: Variant) -> str:
         """The whole text that `compile` compiles."""
@@ -385,11 +411,8 @@ class Backend(Protocol):
     def clocks(self) -> Clocks:
         return Clocks()
 
-    def copy_bandwidth(self) -> float:
-        """Bytes read plus bytes written per second, in a copy far larger than the cache."""
-
-    def peak_flops(self) -> float:
-        """Operations per second in independent float32 multiply-adds, on the ordinary units."""
+    def ceiling(self, wanted: Ceiling) -> float:
+        """Measure it. 0 where the device has no such part, or the back end cannot measure it."""
 
 
 class Api(Protocol):

@@ -28,7 +28,8 @@ def joined(variant: Variant, parts: Sequence[Binary]) -> Binary:
     found = [([*dict.fromkeys(sets)].index(own), sets[:at].count(own)) for at, own in enumerate(sets)]
     calls = [{"part": part, "index": index, "noted": parts[part].calls[index]} for part, index in found]
     dependencies = {name: digest for part in parts for name, digest in part.dependencies.items()}
-    return Binary(b"".join(part.code for part in parts), calls, {}, dependencies, tuple(parts))
+    warnings = list(dict.fromkeys(text for part in parts for text in part.warnings))
+    return Binary(b"".join(part.code for part in parts), calls, {}, dependencies, warnings, tuple(parts))
 
 
 def places(binary: Binary) -> list[tuple[int, int]]:

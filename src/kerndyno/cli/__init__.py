@@ -9,6 +9,7 @@ import kerndyno as kd
 from kerndyno.cli import output, program, streams
 from kerndyno.cli.compare import compare
 from kerndyno.cli.devices import devices, selftest
+from kerndyno.cli.explain import explain
 from kerndyno.cli.export import export
 from kerndyno.cli.replay import replay
 from kerndyno.cli.report import report
@@ -16,7 +17,7 @@ from kerndyno.cli.run import bench, tune
 from kerndyno.cli.table import table
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (devices, bench, tune, table, export, compare, report, replay, selftest):
+for command in (devices, bench, tune, explain, table, export, compare, report, replay, selftest):
     app.command()(command)
 app.command(context_settings=program.CONTEXT)(program.run)
 

@@ -1,7 +1,6 @@
 """One case's inputs and expected outputs, made by the problem's callbacks and shared with the worker."""
 
 import copy
-import math
 import mmap
 import os
 import tempfile
@@ -22,7 +21,6 @@ from kerndyno.measuring.buffers import BufferPlan
 from kerndyno.measuring.margins import Margins, Output, start_of
 from kerndyno.spec import dtypes, frameworks
 from kerndyno.spec.arguments import Argument, BufferArgument, In, InOut, Out, Return, Scratch, as_argument
-from kerndyno.spec.callbacks import Callback
 from kerndyno.spec.dtypes import Array
 from kerndyno.spec.errors import Error, OutOfMemory
 from kerndyno.spec.passing import Local, Struct
@@ -91,7 +89,8 @@ class CaseData(CaseFacts):
             if plan.initial is not None:
                 given[plan.name] = dtypes.from_bytes(plan.initial, plan.shape, plan.dtype)
         self.scope = {**given, **base}
-        self.bytes, self.flops, self.items = map(self._amount, (problem.bytes, problem.flops, problem.items))
+        counts = problem.bytes, problem.flops, problem.items
+        self.bytes, self.flops, self.items = (one.amount(self.scope, tuple(case)) for one in counts)
         if problem.check:
             problem.check.require({*self.scope, "initial"})
 
@@ -215,12 +214,6 @@ class CaseData(CaseFacts):
         self.layout = LoadCase(bare, offsets, end + 1, self.problem.check is not None)
         digest.update(repr(offsets).encode())
         self.digest, self.inputs_digest = digest.hexdigest(), inputs.hexdigest()
-
-    def _amount(self, callback: Callback) -> float | None:
-        amount = callback(self.scope, tuple(self.case))
-        if amount is not None and not (isinstance(amount, int | float | np.number) and 0 <= amount < math.inf):
-            raise Error(f"{callback.role} gave {amount!r}. It must give a number, 0 or more.")
-        return None if amount is None else float(amount)
 
 
 def _as_value(argument: Argument | Local) -> Any:

@@ -20,7 +20,7 @@ from kerndyno.storage.temporary import DiskDict
 
 # Causes that lie outside the source, and may be gone next time: a missing header or library, a full disk, a kill.
 _PASSING = re.compile(r"No such file|not open|not found|cannot find|No space|Killed|signal|did not finish")
-_KEPT = 32
+_KEPT, _MOST_WARNINGS = 32, 12
 
 
 class CompilePool:
@@ -36,7 +36,14 @@ class CompilePool:
         self._threads = ThreadPoolExecutor(host.cores(), "kerndyno-compile")
         self._failures = DiskDict[Outcome](store.temporary, Outcome)
         self._under_way: dict[str, threading.Lock] = {}
+        self._warnings: dict[str, str] = {}
         self.rebuild = functools.lru_cache(_KEPT)(self.build)  # for finalists, which run many times
+
+    def notes(self) -> list[str]:
+        """The compiler's warnings about all that this run has built or taken from the cache, each once."""
+        texts = sorted(self._warnings.copy().values())
+        more = [f"The compiler has {len(texts) - _MOST_WARNINGS:,} more warnings."] * (len(texts) > _MOST_WARNINGS)
+        return [*(f"The compiler warns at {text}" for text in texts[:_MOST_WARNINGS]), *more]
 
     def key(self, spec: TrialSpec) -> str:
         if spec.binary:
@@ -62,6 +69,9 @@ class CompilePool:
             if isinstance(built, Outcome):
                 return built
             parts.append(built)
+            for text in built.warnings:  # those of two configs may differ in their numbers alone
+                place, _, words = text.partition(": ")
+                self._warnings.setdefault(place + re.sub(r"\d+", "", words), text)
         return steps.joined(spec.variant, parts)
 
     def start(self, specs: Iterable[TrialSpec]) -> None:

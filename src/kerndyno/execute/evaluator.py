@@ -8,9 +8,9 @@ from collections.abc import Callable, Container, Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from kerndyno.backends.protocol import Unit
+from kerndyno.backends.protocol import Ceiling, Unit
 from kerndyno.execute.case_data import CaseFacts
-from kerndyno.execute.messages import Ceiling, Outcome, RunOptions, TrialSpec
+from kerndyno.execute.messages import Outcome, RunOptions, TrialSpec
 from kerndyno.spec.problem import Problem
 from kerndyno.spec.values import Case
 
@@ -82,7 +82,7 @@ class Evaluator(Protocol):
         """These will be asked for soon. It may begin on them, if that disturbs no timing."""
         return
 
-    def ceiling(self, name: Ceiling) -> float: ...
+    def ceiling(self, wanted: Ceiling) -> float: ...
 
     def rest(self) -> None:
         """Free the case: another evaluator's turn has come, perhaps on the same hardware."""

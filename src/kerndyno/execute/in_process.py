@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from kerndyno import backends
 from kerndyno.backends import locks
-from kerndyno.backends.protocol import Backend, DeviceInfo
+from kerndyno.backends.protocol import Backend, Ceiling, DeviceInfo
 from kerndyno.execute.case_data import CaseData
 from kerndyno.execute.compiling import CompilePool
 from kerndyno.execute.executor import Executor
 from kerndyno.execute.local import LocalEvaluator
-from kerndyno.execute.messages import Ceiling, CompileAhead, Outcome, RunJob
+from kerndyno.execute.messages import CompileAhead, Outcome, RunJob
 from kerndyno.spec.errors import InvalidLaunch
 
 
@@ -37,10 +37,9 @@ class InProcessEvaluator(LocalEvaluator):
             self.rest()
         return replace(outcome, cacheable=False) if request.libraries else outcome  # a function is not traced here
 
-    def ceiling(self, name: Ceiling) -> float:
+    def ceiling(self, wanted: Ceiling) -> float:
         with locks.turn_on(self._device):
-            rate: float = getattr(self._executor.backend, name)()
-        return rate
+            return self._executor.backend.ceiling(wanted)
 
     def rest(self) -> None:
         self._loaded = None

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from kerndyno.backends.protocol import Binary, Call, Variant
+from kerndyno.backends.protocol import Binary, Call, Ceiling, Variant
 from kerndyno.measuring.buffers import BufferPlan
 from kerndyno.measuring.sampling import Bounds
 from kerndyno.measuring.timing import Measurement, Timing
@@ -15,9 +15,6 @@ from kerndyno.spec.launch import Launch
 from kerndyno.spec.tooling import Variables, Words
 from kerndyno.spec.trial import Status
 from kerndyno.spec.values import Config
-
-# The methods of a back end that measure what its device can do at best.
-Ceiling = Literal["copy_bandwidth", "peak_flops"]
 
 Check = Literal[
     "first_run",  # one run is checked before any timing
@@ -160,7 +157,7 @@ class Import:
 
 @dataclass(frozen=True)
 class MeasureCeiling:
-    name: Ceiling
+    wanted: Ceiling
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,12 @@ from queue import Empty, SimpleQueue
 from typing import Protocol, TypeVar
 
 from kerndyno import backends
-from kerndyno.backends.protocol import DeviceInfo
+from kerndyno.backends.protocol import Ceiling, DeviceInfo
 from kerndyno.execute.case_data import CaseFacts
 from kerndyno.execute.compiling import CompilePool
 from kerndyno.execute.evaluator import Compiling, Evaluator, Lost, Screened, Screening
 from kerndyno.execute.in_process import InProcessEvaluator
-from kerndyno.execute.messages import Ceiling, Outcome, TrialSpec
+from kerndyno.execute.messages import Outcome, TrialSpec
 from kerndyno.execute.process import WorkerEvaluator
 from kerndyno.spec.errors import Error
 from kerndyno.storage.store import Store
@@ -47,7 +47,14 @@ class Supply(Protocol):
 class EvaluatorPool:
     """`device` is the one that its results name. `peers` are all the pools of the run."""
 
-    def __init__(self, device: DeviceInfo, evaluators: Sequence[Evaluator], supply: Supply | None = None) -> None:
+    def __init__(
+        self,
+        device: DeviceInfo,
+        evaluators: Sequence[Evaluator],
+        supply: Supply | None = None,
+        compile_pool: CompilePool | None = None,
+    ) -> None:
+        self.compile_pool = compile_pool  # if its evaluators are on this machine
         self.device, self.evaluators, self._supply = device, list(evaluators), supply
         self.peers: Iterable[EvaluatorPool] = ()
         self.machine, self.has_measured = self.primary.machine, False
@@ -62,7 +69,7 @@ class EvaluatorPool:
 
     @property
     def notes(self) -> list[str]:
-        return self._supply.notes() if self._supply else []
+        return [note for source in (self._supply, self.compile_pool) if source for note in source.notes()]
 
     @property
     def label(self) -> str:
@@ -196,7 +203,7 @@ def local_pool(
         stack.callback(compile_pool.close)
         kind = InProcessEvaluator if in_process else partial(WorkerEvaluator, libraries=libraries)
         evaluators = [stack.enter_context(closing(kind(one, compile_pool, timeout_s))) for one in devices]
-        yield EvaluatorPool(first, evaluators)
+        yield EvaluatorPool(first, evaluators, compile_pool=compile_pool)
 
 
 def _share_size(left: int, evaluators: int, cores: int, hurried: bool) -> int:

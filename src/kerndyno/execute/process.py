@@ -8,14 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 from kerndyno.backends import locks
-from kerndyno.backends.protocol import DeviceInfo, NeedsNewProcess
+from kerndyno.backends.protocol import Ceiling, DeviceInfo, NeedsNewProcess
 from kerndyno.execute.case_data import CaseData
 from kerndyno.execute.child import Child, Died
 from kerndyno.execute.compiling import CompilePool
 from kerndyno.execute.functions.tracing.states import States
 from kerndyno.execute.functions.tracing.trace import Trace
 from kerndyno.execute.local import LocalEvaluator
-from kerndyno.execute.messages import Ceiling, CompileAhead, Import, MeasureCeiling, Outcome, Question, Rest, RunJob
+from kerndyno.execute.messages import CompileAhead, Import, MeasureCeiling, Outcome, Question, Rest, RunJob
 from kerndyno.spec.errors import Error, InvalidLaunch, OutOfMemory
 from kerndyno.spec.tooling import Variables, Words
 
@@ -116,10 +116,10 @@ class WorkerEvaluator(LocalEvaluator):
                 self._end_child()
         return outcome
 
-    def ceiling(self, name: Ceiling) -> float:
+    def ceiling(self, wanted: Ceiling) -> float:
         with locks.turn_on(self._device):
             self._change_to(_USUAL)
-            rate: float = self._set_up(f"measure the {name.replace('_', ' ')}", MeasureCeiling(name))
+            rate: float = self._set_up(f"measure the {wanted.name} ceiling", MeasureCeiling(wanted))
         return rate
 
     def rest(self) -> None:

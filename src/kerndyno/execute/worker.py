@@ -75,7 +75,7 @@ def _answer(request: Any, connection: Connection, executor: Executor) -> Any:
         return Outcome("ok")
     if isinstance(request, MeasureCeiling):
         executor.timer.wake()
-        return getattr(executor.backend, request.name)()
+        return executor.backend.ceiling(request.wanted)
     if isinstance(request, CompileAhead):
         try:
             return executor.run(request)

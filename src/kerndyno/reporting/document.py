@@ -42,7 +42,7 @@ def document(results: Results, table: Table | None, file_name: str) -> list[Bloc
         front(groups, palette),
         sizes(groups, tables, palette),
         dispatch_table(tables),
-        roofline(groups, results.environment, palette),
+        roofline(groups, palette),
         samples(groups, palette),
         parameters(groups, palette),
         progress(groups, palette),

@@ -1,30 +1,18 @@
 """Which parameters matter to each kernel's time."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from statistics import fmean
-from typing import Any
 
 from kerndyno.display.blocks import Chapter, Panel, Paragraph, chapter, grid
 from kerndyno.display.text import by, count
 from kerndyno.reporting import charts
 from kerndyno.reporting.samples import longest_first
 from kerndyno.reporting.standings import seconds
+from kerndyno.results.effects import Effect, effects
 from kerndyno.results.names import place
 from kerndyno.results.ranking import Group
 from kerndyno.spec.trial import Trial
 
 _LEAST_CONFIGS, _MOST_VALUES, _MOST_BARS = 4, 8, 20
-
-
-@dataclass(frozen=True)
-class Effect:
-    """`explained` is its share of the variance of log time. `costs` say how far behind each value's best config is."""
-
-    name: str
-    explained: float | None
-    costs: dict[Any, float]
 
 
 def parameters(groups: Sequence[Group], palette: charts.Palette) -> Chapter:
@@ -37,33 +25,6 @@ def parameters(groups: Sequence[Group], palette: charts.Palette) -> Chapter:
         "together can each look small."
     )
     return chapter("Which parameters affect the time", longest_first(tuned), lambda own: _panel(own, palette), reading)
-
-
-def effects(ranked: Sequence[Trial]) -> list[Effect]:
-    """Of the parameters that vary in one kernel's timed trials. The one that matters most comes first."""
-    found = []
-    for name in dict.fromkeys(name for trial in ranked for name in trial.config):
-        values = by(ranked, lambda trial: trial.config.get(name))  # noqa: B023
-        if len(values) > 1:
-            costs = {value: seconds(own[0]) / seconds(ranked[0]) - 1 for value, own in values.items()}
-            found.append(
-                Effect(name, _explained([[math.log(seconds(t)) for t in own] for own in values.values()]), costs)
-            )
-    return sorted(found, key=lambda effect: (-(effect.explained or 0), -max(effect.costs.values())))
-
-
-def _explained(levels: Sequence[Sequence[float]]) -> float | None:
-    """Kelley's epsilon squared, which gives a parameter no credit for having many values. It needs repeats."""
-    every = [value for level in levels for value in level]
-    if len(every) == len(levels):
-        return None
-    total, within = _squares(every) / (len(every) - 1), sum(map(_squares, levels)) / (len(every) - len(levels))
-    return max(0.0, 1 - within / total) if total > 1e-18 else 0.0
-
-
-def _squares(values: Sequence[float]) -> float:
-    mean = fmean(values)
-    return sum((value - mean) ** 2 for value in values)
 
 
 def _costs(effect: Effect) -> str:

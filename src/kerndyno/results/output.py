@@ -19,6 +19,7 @@ _MEMBERS = {
     "table": {"format", "command", "tolerance", "tables"},
     "table check": {"format", "stale", "reasons"},
     "comparison": {"format", "passed", "rows"},
+    "explanation": {"format", "environment", "explanations"},
     "replay": {"format", "space", "strategy", "runs"},
     "devices": {"format", "devices", "missing"},
     "selftest": {"format", "checks"},

@@ -6,6 +6,7 @@ from itertools import islice
 from kerndyno.display.blocks import Paragraph, Tone, not_shown
 from kerndyno.display.text import by, format_time, listing
 from kerndyno.results import findings
+from kerndyno.results.effects import edges
 from kerndyno.results.names import goal, short_places
 from kerndyno.results.ranking import Group, can_win, is_correct
 from kerndyno.spec.trial import Trial
@@ -35,6 +36,7 @@ def standings(groups: Sequence[Group], shown: Sequence[Group]) -> Iterator[Parag
         if tie := findings.tie(group):
             yield tie if len(groups) == 1 else "Other configs tie with the best."
         yield findings.passed_over(group) if id(best) in several else ""
+        yield from (f"{edge}. Try {edge.beyond} values." for edge in edges(group))
 
     return _once(groups, said, "plain")
 

@@ -137,9 +137,11 @@ def _metrics(trials: Sequence[Trial], taken: set[str]) -> tuple[Columns, Columns
 
 
 def _of_ceiling(trial: Trial) -> str:
-    """The nearer of the two that were measured on its device: a copy's bandwidth, and float32 multiply-adds."""
-    shares = [(share, name) for share, name in ((trial.bandwidth_share, "copy"), (trial.flops_share, "fp32")) if share]
-    return f"{format_share(max(shares)[0])} {max(shares)[1]}" if shares else ""
+    """The nearer of the two that apply to it: that of a level of the memory, and that of a kind of arithmetic."""
+    share, name = max(
+        (trial.bandwidth_share or 0, trial.bandwidth_ceiling), (trial.flops_share or 0, trial.flops_ceiling)
+    )
+    return f"{format_share(share)} {name.replace('bfloat', 'bf').replace('float', 'fp')}" if share else ""
 
 
 def _of_baseline(trial: Trial, group: Group) -> str:

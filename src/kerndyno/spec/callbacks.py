@@ -1,6 +1,8 @@
 """Users' callbacks, which get what they name."""
 
 import inspect
+import math
+import numbers
 import traceback
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -48,6 +50,13 @@ class Callback:
             if isinstance(error, Error):
                 raise Error(f"In {who}: {error}") from error
             raise Error(f"{who} raised {describe_exception(error)}") from error
+
+    def amount(self, scope: Mapping[str, Any], rest: Collection[str]) -> float | None:
+        """Call one that counts work, such as `bytes`."""
+        amount = self(scope, rest)
+        if amount is not None and not (isinstance(amount, numbers.Real) and 0 <= float(amount) < math.inf):
+            raise Error(f"{self.role} gave {amount!r}. It must give a number, 0 or more.")
+        return None if amount is None else float(amount)
 
 
 def describe_exception(error: BaseException) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from kerndyno.spec.callbacks import Callback
 from kerndyno.spec.errors import Error
-from kerndyno.spec.kernel import Tunable
+from kerndyno.spec.kernel import Amount, Tunable
 from kerndyno.spec.lazy import require_eager
 from kerndyno.spec.rules import Condition, Where
 from kerndyno.spec.triton_configs import as_space
@@ -21,7 +21,7 @@ class Function(Tunable):
             returns them: in a dict, in a tuple, or bare if there is one. Copying what it returns is not timed.
         device, arrays: "cpu" with "numpy" or "torch", or "cuda" with "torch" or "cupy".
         name: Its name in results. By default, the callable's.
-        params, default, where, baseline, note: As for a `Kernel`.
+        params, default, where, baseline, note, bytes, flops: As for a `Kernel`.
         configs: In place of `params`, an autotuned Triton kernel or a list of its `triton.Config`s.
         setup: Runs untimed before each series of runs. It names what `fn` can, and may return a dict of more names.
     """
@@ -42,6 +42,8 @@ class Function(Tunable):
         baseline: bool = False,
         setup: Callable[..., Mapping[str, Any] | None] | None = None,
         note: str = "",
+        bytes: Amount = None,
+        flops: Amount = None,
     ) -> None:
         name = name or getattr(fn, "__name__", "").strip("<>") or "function"
         if configs is not None and params is not None:
@@ -50,7 +52,7 @@ class Function(Tunable):
         if configs is not None:
             params, first, rule = as_space(configs, name)
             default, listed = default or first, (rule,)
-        super().__init__(name, params, default, where, None, baseline, note)
+        super().__init__(name, params, default, where, None, baseline, note, bytes, flops)
         self.where = (*listed, *self.where)
         if device not in _ARRAYS:
             raise Error(f"{self.name} has device={device!r}. A function runs on 'cpu' or 'cuda'.")

@@ -21,6 +21,7 @@ StrPath = str | os.PathLike[str]
 Steps = Launch | Step | Sequence[Step]
 Command = StrPath | Sequence[StrPath]
 Commands = Command | Sequence[Command]
+Amount = Callable[..., float] | float | None
 
 
 def calling_folder() -> Path:
@@ -56,6 +57,8 @@ class Tunable:
         derived: Mapping[str, str] | None,
         baseline: bool,
         note: str,
+        bytes: Amount = None,
+        flops: Amount = None,
     ) -> None:
         self.name, self.baseline, self.note, self.folder = str(name), bool(baseline), str(note), calling_folder()
         params, default, derived = named(params, "`params`"), named(default, "`default`"), named(derived, "`derived`")
@@ -63,11 +66,17 @@ class Tunable:
         self.default = {key: plain(value, f"The default of {key!r}") for key, value in default.items()}
         self.where = conditions(where, f"`where` of {self.name}")
         self.derived = {key: Expression(text, f"`derived` of {self.name}") for key, text in derived.items()}
+        self.bytes, self.flops = self._amount(bytes, "bytes"), self._amount(flops, "flops")
         for key in (*self.params, *self.derived):
             require_identifier(key, f"In {self.name}, the parameter")
         for key in self.default:
             if key not in self.params:
                 raise Error(f"The default of {self.name} sets {key!r}, not a parameter. {suggest(key, self.params)}")
+
+    def _amount(self, given: Amount, name: str) -> Callback | None:
+        if given is None:
+            return None
+        return Callback(given if callable(given) else lambda: given, f"`{name}` of {self.name}")
 
 
 class Kernel(Tunable):
@@ -102,6 +111,7 @@ class Kernel(Tunable):
         compiler: For C and C++, the compiler's command, such as "clang". By default `$CC` or `$CXX`.
         env: Environment variables of the process that runs it, such as `{"OMP_NUM_THREADS": 4}`. None unsets one.
         note: Text that is shown with its results and in its tables.
+        bytes, flops: The work of one run, where this kernel's differs from the problem's: a number or a callback.
     """
 
     def __init__(
@@ -130,6 +140,8 @@ class Kernel(Tunable):
         compiler: Command | Callable[..., Command] | None = None,
         env: Mapping[str, Any] | Callable[..., Mapping[str, Any]] | None = None,
         note: str = "",
+        bytes: Amount = None,
+        flops: Amount = None,
     ) -> None:
         if (path is None) == (source is None):
             raise Error("A kernel takes either a path, or source= with language=.")
@@ -139,9 +151,8 @@ class Kernel(Tunable):
         self.source = source
         self.language = language_of(self.path, language)
         self.entry = entry or (self.path.stem if self.path else name) or ""
-        super().__init__(
-            name or (self.path.name if self.path else self.entry), params, default, where, derived, baseline, note
-        )
+        name = name or (self.path.name if self.path else self.entry)
+        super().__init__(name, params, default, where, derived, baseline, note, bytes, flops)
         if not self.name:
             raise Error("A kernel given as source= needs entry=, the name of the function to run.")
         self.constants = self._callback(constants or {}, "constants")

@@ -26,7 +26,8 @@ class Trial:
         host_s, kernels_s: For a callable on a GPU, the host's cost of a call and the time of its device work by name.
         timer, cache, statistic, stop_reason, calls_per_sample: How it was timed.
         gb_per_s, gflop_per_s, items_per_s, unit: Its rates.
-        bandwidth_share, flops_share: Its rates over the device's measured ceilings.
+        bandwidth_share, flops_share: Its rates over the measured ceilings that apply to them.
+        bandwidth_ceiling, flops_ceiling: Which those are, such as "L2" and "matrix float16". See docs/measuring.md.
         metrics, objectives: Its metrics by name, and what it was tuned for. No objectives means the least time.
         inputs, speedup: A digest of its input data, and the time of the CPU's winner on that data over its own.
         order, measured_on: When the search tried it, from 0 in each case; and in a shared search, on which device.
@@ -89,6 +90,8 @@ class Trial:
     metrics: dict[str, float] = field(default_factory=dict)
     objectives: list[str] = field(default_factory=list)
     sanitized: bool = False
+    bandwidth_ceiling: str = "memory"
+    flops_ceiling: str = "float32"
 
     @property
     def time_s(self) -> float | None:

@@ -87,12 +87,19 @@ class Store:
             db.execute("REPLACE INTO tuned VALUES (?, ?, ?, ?, ?)", row)
 
     def tuned(self, kernel: str) -> list[Tuned]:
-        def values(text: str) -> dict[str, Any]:
-            return {name: plain(value, f"In the store, {name!r}") for name, value in json.loads(text).items()}
-
         with self._reporting(), self._database.connection() as db:
             rows = db.execute("SELECT * FROM tuned WHERE kernel = ? ORDER BY axes", (kernel,))
-            return [Tuned(values(case), values(config), *rest) for _, case, config, *rest in rows]
+            return [Tuned(_values(case), _values(config), *rest) for _, case, config, *rest in rows]
+
+    def tried(self, problem: str, kernel: str, case: Case) -> list[Config]:
+        """The configs that have a trial, whether or not that still holds."""
+        with self._reporting(), self._database.connection() as db:
+            rows = db.execute(
+                "SELECT DISTINCT json_extract(record, '$.case'), json_extract(record, '$.config') FROM records WHERE "
+                "kind = 'trial' AND json_extract(record, '$.problem') = ? AND json_extract(record, '$.kernel') = ?",
+                (problem, kernel),
+            )
+            return [_values(config) for axes, config in rows if _values(axes) == case]
 
     def close(self) -> None:
         self._database.close()
@@ -129,6 +136,10 @@ class Store:
 
     def _damaged(self, cause: str) -> Error:
         return Error(f"The store {self._path} is damaged ({cause}), and was left as it is. Move it, or choose another.")
+
+
+def _values(text: str) -> dict[str, Any]:
+    return {name: plain(value, f"In the store, {name!r}") for name, value in json.loads(text).items()}
 
 
 def existing_store(choice: StoreChoice) -> Store:

@@ -5,11 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from kerndyno.backends.ceilings import Disturbed
-from kerndyno.execute.ceilings import ceiling
+from kerndyno.backends.protocol import Ceiling
+from kerndyno.execute.case_data import CaseFacts
+from kerndyno.execute.ceilings import ceiling, held_against, levels_for, units_for
 from kerndyno.measuring.host_limit import host_limit_warnings
 from kerndyno.measuring.statistics import tie_factor
 from kerndyno.measuring.timing import Measurement
 from kerndyno.results.ranking import can_win, ranked
+from kerndyno.spec.rules import with_derived
 from kerndyno.spec.trial import CORRECT, Status, Trial
 from kerndyno.spec.values import Config
 from kerndyno.study.candidates import Entry
@@ -20,8 +23,6 @@ _COPIED = (
     *("wall_s", "samples_s", "calls_per_sample", "stop_reason", "clock_mhz", "peak_clock_mhz", "throttled"),
     *("floor_s", "host_s", "kernels_s"),
 )
-# Reading alone, or writing alone, can beat a copy's rate, but not by this much.
-_IMPLAUSIBLE_SHARE = 2.0
 
 
 def trials_of(study: Study) -> list[Trial]:
@@ -75,7 +76,7 @@ def _trial(study: Study, entry: Entry, order: int) -> Trial:
         noise=noise,
         metrics=study.scorer.metrics(entry, measurement.time_s if measurement else None) if is_correct else {},
         measured_on=evaluator if evaluator and (study.pool.is_shared or evaluator != study.device.id) else None,
-        **(_figures(study, measurement) if measurement else {}),
+        **(_figures(study, entry, measurement) if measurement else {}),
     )
 
 
@@ -83,28 +84,52 @@ def timing_figures(measurement: Measurement) -> dict[str, Any]:
     return {**{name: getattr(measurement, name) for name in _COPIED}, "warnings": list(measurement.warnings)}
 
 
-def _figures(study: Study, measurement: Measurement) -> dict[str, Any]:
+def work_of(data: CaseFacts, name: str, config: Config) -> tuple[float | None, float | None]:
+    """The bytes and the flops of one run: those of the kernel `name`, or else the problem's."""
+    kernel = next(one for one in data.problem.kernels if one.name == name)
+    if not (kernel.bytes or kernel.flops):
+        return data.bytes, data.flops
+    asked = with_derived({**data.scope, **config}, kernel.derived), (*data.case, *config)
+    return (
+        kernel.bytes.amount(*asked) if kernel.bytes else data.bytes,
+        kernel.flops.amount(*asked) if kernel.flops else data.flops,
+    )
+
+
+def _figures(study: Study, entry: Entry, measurement: Measurement) -> dict[str, Any]:
     data, time_s = study.data, measurement.time_s
-    figures = timing_figures(measurement)
-    warnings, peak, bandwidth = figures["warnings"], None, None
-    if data.flops is not None:
-        figures["gflop_per_s"] = data.flops / time_s / 1e9
-        if peak := ceiling(study.pool, study.store, "peak_flops"):
-            figures["flops_share"] = data.flops / time_s / peak
+    figures, (nbytes, flops) = timing_figures(measurement), work_of(data, entry.candidate.spec.name, entry.config)
+    warnings, computed, moved = figures["warnings"], None, None
+
+    def measured(name: str) -> float | None:
+        return ceiling(study.pool, study.store, Ceiling(name))
+
+    if flops is not None:
+        figures["gflop_per_s"] = flops / time_s / 1e9
+        computed = held_against(flops / time_s, units_for(data, flops), measured)
+        if computed and computed.is_plausible:
+            figures |= {"flops_share": computed.share, "flops_ceiling": computed.name}
+        elif computed:
+            warnings.append(
+                "This is far faster than any arithmetic that was measured here. Check `flops`, unless the kernel uses "
+                "other units."
+            )
     if data.items is not None:
         figures |= {"items_per_s": data.items / time_s, "unit": data.problem.unit}
-    if data.bytes is not None:
-        bandwidth = ceiling(study.pool, study.store, "copy_bandwidth")
-        share = data.bytes / time_s / bandwidth if bandwidth else None
-        figures |= {"gb_per_s": data.bytes / time_s / 1e9, "bandwidth_share": share}
-        if share is None:
-            warnings.append("The device had no room to measure its copy bandwidth, so there is no share of it.")
-        elif share > 1 and min(data.footprint_bytes, data.bytes) <= 2 * study.device.cache_bytes:
+    if nbytes is not None:
+        figures["gb_per_s"] = nbytes / time_s / 1e9
+        touched, memory = min(data.footprint_bytes, nbytes), measured("memory")
+        moved = held_against(nbytes / time_s, levels_for(study.device, touched, measurement.cache == "warm"), measured)
+        if moved and moved.is_plausible:
+            figures |= {"bandwidth_share": moved.share, "bandwidth_ceiling": moved.name}
+        if not memory or not moved:
+            warnings.append("The device had no room to measure its memory's bandwidth.")
+        elif moved.per_s > memory and touched <= 2 * study.device.cache_bytes:
             figures["served_from_cache"] = True
             how = " (a cold cache still takes in the writes)" if measurement.cache == "cold" else ""
             warnings.append(f"Served from cache{how}: this beats the memory. To measure that, use a larger case.")
-        elif share > _IMPLAUSIBLE_SHARE and not isinstance(bandwidth, Disturbed):
+        elif not moved.is_plausible:
             warnings.append("This is far faster than the memory, and too large for the cache. Check `bytes`.")
-    if isinstance(peak, Disturbed) or isinstance(bandwidth, Disturbed):
+    if any(held and isinstance(held.ceiling_per_s, Disturbed) for held in (computed, moved)):
         warnings.append("The device was busy while its ceiling was measured, so the share of that may read high.")
     return figures

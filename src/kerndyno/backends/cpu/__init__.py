@@ -32,6 +32,7 @@ def discover() -> list[DeviceInfo]:
         cache_bytes=host.cache_bytes(),
         limits={"threads": host.cores(), "vector_bytes": vector_bytes},
         features=tuple(name for name, present in has.items() if present),
+        caches=host.caches(),
     )
     return [info]
 

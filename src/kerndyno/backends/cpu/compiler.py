@@ -18,13 +18,17 @@ from kerndyno.backends.cpu.libraries import link_flags, with_advice
 from kerndyno.backends.cpu.objects import Object, Objects
 from kerndyno.backends.cpu.precompiled import PrecompiledHeaders
 from kerndyno.backends.cpu.toolchain import toolchain
+from kerndyno.backends.diagnostics import warnings_in
 from kerndyno.backends.includes import own_unit
-from kerndyno.backends.macros import refuse_redefinition, with_constants
+from kerndyno.backends.macros import as_options, refuse_redefinition, with_constants
 from kerndyno.backends.protocol import Binary, Compiler, Inputs, Unit, Variant
 from kerndyno.spec.errors import CompileError, Error, Unsupported
 
 # The source of a build that only links. An empty one is an error in strict C.
 _NOTHING = "typedef int kerndyno_nothing;\n"
+# Older versions of objdump misread the file names of DWARF 5.
+_GCC_REMARKS = ("-g", "-gdwarf-4", "-fopt-info-vec-optimized-missed")
+_CLANG_REMARKS = ("-g", "-gdwarf-4", "-Rpass=loop-vectorize", "-Rpass-analysis=loop-vectorize")
 
 
 class SystemCompiler(Compiler):
@@ -86,7 +90,26 @@ class SystemCompiler(Compiler):
                 raise CompileError(with_advice(own_log))
             raise calls.explain_failure(log, named)
         calls.require_fit(log, named)
-        return built
+        return dataclasses.replace(built, warnings=warnings_in(log))
+
+    def command(self, variant: Variant, binary: Binary) -> list[str]:
+        unit, chain = variant.unit, self._driver(variant.unit).toolchain
+        flags = "-fPIC", *(f"-I{folder}" for folder in unit.include_dirs), *as_options(variant, chain.spell)
+        return [*chain.command, *flags, *unit.options, "-c", unit.name]
+
+    def compile_with_remarks(self, variant: Variant) -> tuple[Binary, str]:
+        """The same code with its line numbers, and a log that says which loops were vectorised. Raises CompileError."""
+
+        def asking(unit: Unit) -> Unit:
+            is_clang = self._driver(unit).toolchain.is_clang
+            flags = _CLANG_REMARKS if is_clang else _GCC_REMARKS
+            sources = tuple(map(asking, unit.sources))
+            return dataclasses.replace(unit, options=(*unit.options, *flags), sources=sources)
+
+        built, log = self._build(dataclasses.replace(variant, unit=asking(variant.unit)), Inputs())
+        if built is None:
+            raise CompileError(next((line for line in log.splitlines() if "error" in line), log))
+        return built, log
 
     def _text(self, variant: Variant, types: calls.StructTypes) -> str:
         driver = self._driver(variant.unit)

@@ -6,8 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 
 from kerndyno.backends import host
-from kerndyno.backends.ceilings import best_rate
-from kerndyno.backends.cpu import native
+from kerndyno.backends.cpu import ceilings, native
 from kerndyno.backends.cpu.sampler import (
     CpuInvokeSampler,
     CpuSampler,
@@ -21,6 +20,7 @@ from kerndyno.backends.protocol import (
     Backend,
     Binary,
     BufferCheck,
+    Ceiling,
     Clocks,
     Copy,
     DeviceInfo,
@@ -93,32 +93,15 @@ class Cpu(Backend):
     def clocks(self) -> Clocks:
         return host.clocks()
 
-    def copy_bandwidth(self) -> float:
-        nbytes = min(max(4 * self.info.cache_bytes, 2**26), self.info.memory_bytes // 16)
-        source, target = self._filled(nbytes), self._filled(nbytes)
-        words = native.address(target), native.address(source), nbytes
-        parallel, single = (Script([], [builtin(name, *words)]) for name in ("parallel_copy", "copy"))
-        rate = best_rate(lambda: 2 * nbytes / float(parallel.time()[0]), needs_cores=True)
-        # The C library's copy, on one thread, can be quicker than all threads.
-        return type(rate)(max(rate, 2 * nbytes / float(single.time(3).min())))
-
-    def peak_flops(self) -> float:
-        def read() -> float:
-            totals = (ctypes.c_double * 31)()
-            harness().function("peak_flops")(totals, len(totals))
-            return float(sorted(totals)[len(totals) // 2])
-
-        return best_rate(read, needs_cores=False)  # each thread times its own short bursts
+    def ceiling(self, wanted: Ceiling) -> float:
+        return ceilings.measure(self.info, wanted)
 
     def _eviction(self) -> Operation:
         return builtin("evict", native.address(self._eviction_buffer), self._eviction_buffer.nbytes)
 
     @cached_property
     def _eviction_buffer(self) -> Region:
-        return self._filled(3 * self.info.cache_bytes)
-
-    def _filled(self, nbytes: int) -> Region:
         """Pages that were never written all map to one page of zeros, which would stay in the cache."""
-        region = self.allocate(nbytes)
+        region = self.allocate(3 * self.info.cache_bytes)
         self.apply([Fill(region, 1)])
         return region

@@ -57,58 +57,6 @@ ALL_CLOSE(close_bfloat16, uint16_t, from_bfloat16)
 ALL_CLOSE(close_float32, float, )
 ALL_CLOSE(close_float64, double, )
 
-// args: target, source, bytes; all multiples of 16. Its stores go around the cache, which memcpy's may not.
-EXPORT void parallel_copy(void** args) {
-  typedef long long Bits __attribute__((vector_size(16)));
-  Bits* target = args[0];
-  const Bits* source = args[1];
-  const size_t count = (size_t)args[2] / sizeof(Bits);
-#pragma omp parallel for schedule(static)
-  for (size_t i = 0; i < count; i++) {
-#if defined(__clang__)
-    __builtin_nontemporal_store(source[i], target + i);
-#elif defined(__SSE2__)
-    __builtin_ia32_movntdq(target + i, source[i]);
-#else
-    target[i] = source[i];
-#endif
-  }
-}
-
-// The operations per second of this thread, in one short burst. Twelve chains hide the latency, and fit the registers.
-static double multiply_add(void) {
-#if defined(__AVX512F__)
-  enum { BYTES = 64 };
-#elif defined(__AVX__)
-  enum { BYTES = 32 };
-#else
-  enum { BYTES = 16 };
-#endif
-  enum { STEPS = 50000 };
-  typedef float Floats __attribute__((vector_size(BYTES)));
-  const int64_t start = now_ns();
-  volatile float unknown = 0.5f;
-  const Floats factor = (Floats){0} + unknown;
-  Floats x[12];
-  for (int k = 0; k < 12; k++) x[k] = factor * (float)k;
-  for (int step = 0; step < STEPS; step++)
-#pragma GCC unroll 12
-    for (int k = 0; k < 12; k++) x[k] = x[k] * factor + factor;
-  for (int k = 1; k < 12; k++) x[0] += x[k];
-  for (int i = 0; i < BYTES / 4; i++) unknown = x[0][i];
-  return 2e9 * 12 * (BYTES / 4) * STEPS / (now_ns() - start);
-}
-
-// Adds every thread's rate to each burst's total. Threads time themselves, so one that is interrupted spoils one burst.
-EXPORT void peak_flops(double* totals, int bursts) {
-#pragma omp parallel
-  for (int burst = 0; burst < bursts; burst++) {
-    const double rate = multiply_add();
-#pragma omp atomic
-    totals[burst] += rate;
-  }
-}
-
 // Every thread reads its share of a large buffer, which leaves the caches full of clean lines from it.
 EXPORT void evict(void** args) {
   const volatile char* bytes = args[0];

@@ -39,6 +39,10 @@ class NvrtcOrNvcc(Compiler):
         linked = [source.include_dirs for source in unit.sources], unit.libraries
         return f"// {linked!r}\n" * any(linked) + self._nvrtc.translate(variant)
 
+    def command(self, variant: Variant, binary: Binary) -> list[str]:
+        has_host_code = any(noted.get("host_code") for noted in binary.calls)
+        return (self._nvcc if self._nvcc and has_host_code else self._nvrtc).command(variant, binary)
+
     def compile(self, variant: Variant, inputs: Inputs | None = None) -> Binary:
         inputs, first = inputs or Inputs(), Inputs()
         if _plainly_needs_host(variant.unit):

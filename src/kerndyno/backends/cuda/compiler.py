@@ -13,7 +13,9 @@ from cuda.bindings import nvrtc
 from kerndyno.backends.cache import cache_folder
 from kerndyno.backends.cuda import INSTALL, headers, toolkit
 from kerndyno.backends.cuda.nvrtc_pool import Servers
+from kerndyno.backends.diagnostics import warnings_in
 from kerndyno.backends.macros import (
+    as_options,
     checked_entries,
     line_marker,
     refuse_redefinition,
@@ -95,7 +97,8 @@ class Nvrtc(Compiler):
 
             def attempt(*flags: str) -> Binary:
                 try:
-                    return self._attempt(variant, _LISTING + listing.name, *flags)
+                    built = self._attempt(variant, _LISTING + listing.name, *flags)
+                    return dataclasses.replace(built, warnings=[text.replace(root, "") for text in built.warnings])
                 finally:
                     _note_headers(Path(listing.name).read_bytes(), root, inputs)
 
@@ -110,6 +113,10 @@ class Nvrtc(Compiler):
                 return attempt()
             except CompileError as error:
                 raise CompileError(str(error).replace(root, "")) from None
+
+    def command(self, variant: Variant, binary: Binary) -> list[str]:
+        """NVRTC is a library, and these are the options that it gets."""
+        return ["nvrtc", *self._options(variant), *as_options(variant, headers.spell), variant.unit.name]
 
     def _attempt(self, variant: Variant, *flags: str) -> Binary:
         asked = [
@@ -139,7 +146,7 @@ class Nvrtc(Compiler):
             spills = re.search(rf"properties for {re.escape(symbol)}\s.*?(\d+) bytes spill stores", log, re.DOTALL)
             codes = [int(number) for number in re.findall(r"Li(\d+)E", described)]
             calls.append({"symbol": symbol, "parameters": codes, "spill_bytes": int(spills[1]) if spills else None})
-        return Binary(code, calls)
+        return Binary(code, calls, warnings=warnings_in(log))
 
     def _options(self, variant: Variant) -> list[str]:
         given = variant.unit.options

@@ -11,8 +11,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import numpy as np
 from cuda.bindings import driver as cu
 
-from kerndyno.backends.cuda import launches, nvml
-from kerndyno.backends.cuda.cupti import record_buffers
+from kerndyno.backends.cuda import ceilings, launches, nvml
+from kerndyno.backends.cuda.cupti import END, record_buffers
 from kerndyno.backends.cuda.driver import checked, elapsed_s, synchronize
 from kerndyno.backends.cuda.host_code import HostModule, is_launcher
 from kerndyno.backends.cuda.invoking import InvokeSampler
@@ -24,6 +24,7 @@ from kerndyno.backends.protocol import (
     Backend,
     Binary,
     BufferCheck,
+    Ceiling,
     Clocks,
     Copy,
     DeviceInfo,
@@ -37,6 +38,7 @@ from kerndyno.backends.protocol import (
 from kerndyno.spec.dtypes import INTEGERS, MANTISSA_BITS, Array
 from kerndyno.spec.errors import Error
 from kerndyno.spec.frameworks import cuda_bytes
+from kerndyno.spec.launch import Launch
 
 _BUSY_S = 1e-3
 
@@ -142,6 +144,19 @@ class Gpu(Backend):
             with self.current(), GpuSampler(self._queues, run) as sampler:
                 yield sampler
 
+    @contextmanager
+    def profiled(self) -> Iterator[None]:
+        """What a profiler that waits for its cue is to record. An empty kernel marks the end."""
+        with self.current():
+            checked(cu.cuProfilerStart())
+        try:
+            yield
+        finally:
+            with self.current():
+                self._queues.mark(END)
+                self._queues.wait()
+                checked(cu.cuProfilerStop())
+
     @_in_context
     def launcher(self, dispatches: Sequence[Dispatch]) -> GpuLauncher:
         return GpuLauncher(self._queues, self._context, dispatches)
@@ -184,18 +199,23 @@ class Gpu(Backend):
         return nvml.clocks(self._bus_id)
 
     @_in_context
-    def copy_bandwidth(self) -> float:
+    def ceiling(self, wanted: Ceiling) -> float:
+        if wanted.name == "memory":
+            return self._copy_bandwidth()
+        if not (loop := ceilings.loop_for(wanted.name, self.info)):
+            return 0.0
+        module, zeros = Module(loop.compile(self.info.arch)), self.allocate(loop.nbytes)
+        self._queues.apply(Fill(zeros, 0))
+        threads = self.info.limits["multiprocessors"] * self.info.limits["max_threads_per_multiprocessor"]
+        args = zeros, np.uint64(loop.nbytes // 16), np.uint64(loop.steps)
+        launch = launches.PackedLaunch(module.function("kerndyno_ceiling"), Launch.cover(threads, 256), args)
+        return loop.work * loop.steps * threads / self._least_s(lambda: launch(self._queues.main))
+
+    def _copy_bandwidth(self) -> float:
         nbytes = min(2**30, int(checked(cu.cuMemGetInfo())[0]) // 4)
         copy = Copy(self.allocate(nbytes), self.allocate(nbytes))
         self._queues.apply(Fill(copy.source, 0x5A))
         return 2 * nbytes / self._least_s(lambda: self._queues.apply(copy))
-
-    @_in_context
-    def peak_flops(self) -> float:
-        threads = self.info.limits["multiprocessors"] * self.info.limits["max_threads_per_multiprocessor"]
-        steps, sink = 500, self.allocate(4)
-        launch = self._queues.own_launch("kerndyno_multiply_add", threads, sink, steps)
-        return 256 * steps * threads / self._least_s(lambda: launch(self._queues.main))
 
     def _least_s(self, queue_work: Callable[[], None]) -> float:
         marks = [self._queues.event(number) for number in range(8)]

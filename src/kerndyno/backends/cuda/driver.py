@@ -9,7 +9,7 @@ from cuda.bindings import driver as cu
 
 from kerndyno.backends import LANGUAGES
 from kerndyno.backends.cuda import INSTALL_12, nvml
-from kerndyno.backends.protocol import DeviceInfo, Unavailable
+from kerndyno.backends.protocol import CacheLevel, DeviceInfo, Unavailable
 from kerndyno.spec.errors import DeviceFault, InvalidLaunch, OutOfMemory
 
 _REFUSED_LAUNCH = ("LAUNCH_OUT_OF_RESOURCES", "COOPERATIVE_LAUNCH_TOO_LARGE", "INVALID_CLUSTER_SIZE")
@@ -90,6 +90,17 @@ def describe_devices() -> list[DeviceInfo]:
     return found
 
 
+def multiprocessor_resources(index: int) -> dict[str, int]:
+    """The `count` of a GPU's multiprocessors, and what each has for the blocks that it holds."""
+    attribute = partial(_attribute, checked(cu.cuDeviceGet(index)))
+    each = {"threads": "THREADS", "blocks": "BLOCKS", "registers": "REGISTERS", "shared_bytes": "SHARED_MEMORY"}
+    return {
+        "count": attribute("MULTIPROCESSOR_COUNT"),
+        "reserved_shared_bytes": attribute("RESERVED_SHARED_MEMORY_PER_BLOCK"),
+        **{name: attribute(f"MAX_{source}_PER_MULTIPROCESSOR") for name, source in each.items()},
+    }
+
+
 def _attribute(device: Any, name: str) -> int:
     return int(checked(cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device)))
 
@@ -102,6 +113,8 @@ def _describe(index: int, driver: str) -> DeviceInfo:
     device = checked(cu.cuDeviceGet(index))
     attribute, capability = partial(_attribute, device), _capability(device)
     since = {"float16": 53, "bfloat16": 80, "fp8": 89, "float64": 13, "matrix": 70, "cooperative": 60, "cluster": 90}
+    # L1 and shared memory are one store, of which the driver tells only the part that can be shared.
+    l1, l2 = attribute("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"), attribute("L2_CACHE_SIZE")
     return DeviceInfo(
         id=f"cuda:{index}",
         backend="cuda",
@@ -113,8 +126,9 @@ def _describe(index: int, driver: str) -> DeviceInfo:
         is_host=False,
         languages=LANGUAGES["cuda"],
         memory_bytes=int(checked(cu.cuDeviceTotalMem(device))),
-        cache_bytes=attribute("L2_CACHE_SIZE"),
+        cache_bytes=l2,
         limits={name: attribute(source) for name, source in _LIMITS.items()},
         features=tuple(name for name, first in since.items() if capability >= first),
         pci_address=(attribute("PCI_DOMAIN_ID"), attribute("PCI_BUS_ID"), attribute("PCI_DEVICE_ID")),
+        caches=(CacheLevel("L1", l1, l1 * attribute("MULTIPROCESSOR_COUNT")), CacheLevel("L2", l2, l2)),
     )

@@ -17,7 +17,9 @@ from kerndyno.backends.cuda import headers
 from kerndyno.backends.cuda.compiler import without_statistics
 from kerndyno.backends.cuda.installation import Installation
 from kerndyno.backends.cuda.nvcc_commands import Commands
+from kerndyno.backends.diagnostics import warnings_in
 from kerndyno.backends.macros import (
+    as_options,
     checked_entries,
     line_marker,
     refuse_redefinition,
@@ -68,7 +70,14 @@ class Nvcc(Compiler):
         with self._commands(unit) as commands:
             code, loaded = commands.link([one.code or b"" for one in objects], unit.libraries, inputs)
         spills = {symbol: int(count) for symbol, count in _SPILLS.findall(log)}
-        return Binary(code, [{"host_code": True, "spills": spills} for _ in variant.calls], loaded)
+        calls = [{"host_code": True, "spills": spills} for _ in variant.calls]
+        return Binary(code, calls, loaded, warnings=warnings_in(log))
+
+    def command(self, variant: Variant, binary: Binary) -> list[str]:
+        unit = variant.unit
+        flags = *(f"-I{folder}" for folder in unit.include_dirs), *as_options(variant, headers.spell)
+        with self._commands(unit) as commands:
+            return [self._installation.program, "-O3", *flags, *commands.options, "-c", unit.name]
 
     def _object_key(self, variant: Variant) -> str:
         unit = variant.unit

@@ -49,6 +49,11 @@ class Commands:
             # `-arch` would add a build for later GPUs, in which this one's own instructions are errors.
             self._options.append(f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}")
 
+    @property
+    def options(self) -> list[str]:
+        """Those that bear on the code."""
+        return [*self._preprocessing, *self._options]
+
     def compile(self, text: str, inputs: Inputs) -> tuple[bytes | None, str]:
         """The object code if there is any, and the log."""
         folder = self._scratch

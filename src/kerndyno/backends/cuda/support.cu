@@ -32,17 +32,6 @@ extern "C" __global__ void kerndyno_busy(u64 duration_ns) {
   while (now_ns() - start < duration_ns) {}
 }
 
-// 256 operations a step, in eight independent chains.
-extern "C" __global__ void kerndyno_multiply_add(float* sink, u64 steps) {
-  float x[8];
-  for (int k = 0; k < 8; k++) x[k] = threadIdx.x + k;
-#pragma unroll 1
-  for (unsigned step = 0; step < (unsigned)steps; step++)
-#pragma unroll
-    for (int k = 0; k < 128; k++) x[k % 8] = fmaf(x[k % 8], 0.5f, 1);
-  if (x[0] + x[1] + x[2] + x[3] + x[4] + x[5] + x[6] + x[7] == 0.25f) *sink = 0;  // never
-}
-
 // Timed as if it were the user's, to find the timer's floor.
 extern "C" __global__ void timed_nothing() {}
 

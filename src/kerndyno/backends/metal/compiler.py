@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import objc
 
+from kerndyno.backends.diagnostics import warnings_in
 from kerndyno.backends.includes import note_possible_includes, without_comments
 from kerndyno.backends.macros import checked_entries, line_marker, refuse_redefinition, with_constants
 from kerndyno.backends.metal.gpus import gpus
@@ -62,7 +63,8 @@ class MetalCompiler(Compiler):
             refuse_redefinition(str(error), variant)
             raise self._explain(str(error)) from None
         refuse_redefinition(library.warnings, variant)
-        return Binary(json.dumps(dataclasses.asdict(recipe)).encode(), [{} for _ in variant.calls])
+        code = json.dumps(dataclasses.asdict(recipe)).encode()
+        return Binary(code, [{} for _ in variant.calls], warnings=warnings_in(library.warnings))
 
     def _recipe(self, variant: Variant) -> Recipe:
         unit, entries = variant.unit, checked_entries(variant.calls)

@@ -13,6 +13,7 @@ import numpy as np
 import pyopencl as cl
 
 from kerndyno.backends.dependencies import digests_of
+from kerndyno.backends.diagnostics import warnings_in
 from kerndyno.backends.includes import note_possible_includes
 from kerndyno.backends.macros import checked_entries, refuse_redefinition, refuse_static_shared, with_constants
 from kerndyno.backends.opencl.platforms import context, devices, errors
@@ -79,7 +80,7 @@ class OpenClCompiler(Compiler):
                         f"error: there is no kernel {call.entry}. Set entry=. {suggest(call.entry, kernels)}"
                     )
             noted = [{"parameters": _parameters(kernels[call.entry], variant)} for call in variant.calls]
-            return Binary(bytes(program.get_info(cl.program_info.BINARIES)[0]), noted)
+            return Binary(bytes(program.get_info(cl.program_info.BINARIES)[0]), noted, warnings=warnings_in(log))
 
     def _spell(self, dtype: DType) -> tuple[str, str]:
         if dtype.names:

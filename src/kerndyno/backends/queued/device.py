@@ -12,6 +12,7 @@ from kerndyno.backends.protocol import (
     Backend,
     Binary,
     BufferCheck,
+    Ceiling,
     Compiler,
     Copy,
     DeviceInfo,
@@ -107,6 +108,9 @@ class QueuedDevice(Backend, Queue):
     def keep_busy(self) -> None:
         self.submit(self.busy, (), 1, False)
 
+    def ceiling(self, wanted: Ceiling) -> float:
+        return {"memory": self.copy_bandwidth, "float32": self._peak_flops}.get(wanted.name, float)()
+
     def copy_bandwidth(self) -> float:
         wanted = max(4 * self.info.cache_bytes, 2**26) if self.info.is_host else 2**30
         nbytes = min(wanted, self.info.memory_bytes // 16, self.info.limits["max_allocation_bytes"] // 2)
@@ -125,7 +129,7 @@ class QueuedDevice(Backend, Queue):
             count = 1 if self.info.is_host else 3
             return best_rate(lambda: 2 * nbytes / min(sampler.take(count).spans_s), self.info.is_host)
 
-    def peak_flops(self) -> float:
+    def _peak_flops(self) -> float:
         steps = 2 * self._busy_steps()
         load = self._support.busy(self._sink, steps)
         with self.sampler(Run((), (load,))) as sampler:

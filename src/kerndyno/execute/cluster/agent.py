@@ -19,14 +19,14 @@ from typing import Any
 from kerndyno import backends
 from kerndyno.backends import cache, host
 from kerndyno.backends.manifests import moved
-from kerndyno.backends.protocol import DeviceInfo, Unit, Variant
+from kerndyno.backends.protocol import Ceiling, DeviceInfo, Unit, Variant
 from kerndyno.execute import selection
 from kerndyno.execute.case_data import CaseData
 from kerndyno.execute.cluster import uploads
 from kerndyno.execute.cluster.cases import CaseRecipe, facts_of
 from kerndyno.execute.evaluator import Evaluator, Screened, Screening
 from kerndyno.execute.functions.planner import library_versions
-from kerndyno.execute.messages import Ceiling, Outcome, RunOptions, TrialSpec
+from kerndyno.execute.messages import Outcome, RunOptions, TrialSpec
 from kerndyno.execute.pool import local_pool
 from kerndyno.spec.callbacks import describe_exception
 from kerndyno.spec.errors import Error
@@ -141,8 +141,8 @@ class Agent:
         outcomes = self._evaluator.run(data, [(self._local(spec), options) for spec, options in jobs])
         return [*map(self._for_client, outcomes)], self._state(data)
 
-    def ceiling(self, name: Ceiling) -> float:
-        return self._evaluator.ceiling(name)
+    def ceiling(self, wanted: Ceiling) -> float:
+        return self._evaluator.ceiling(wanted)
 
     def rest(self) -> None:
         self._cases.clear()

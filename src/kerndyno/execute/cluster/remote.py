@@ -4,14 +4,14 @@ import contextlib
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from kerndyno.backends.protocol import Unit
+from kerndyno.backends.protocol import Ceiling, Unit
 from kerndyno.execute.case_data import CaseFacts
 from kerndyno.execute.cluster.agent import Offer
 from kerndyno.execute.cluster.cases import CaseRecipe, RemoteCase
 from kerndyno.execute.cluster.link import Link
 from kerndyno.execute.cluster.uploads import label_of, pack_headers
 from kerndyno.execute.evaluator import Compiling, Evaluator, Lost, Screened, Screening
-from kerndyno.execute.messages import Ceiling, Outcome, RunOptions, TrialSpec
+from kerndyno.execute.messages import Outcome, RunOptions, TrialSpec
 from kerndyno.spec.errors import Error
 from kerndyno.spec.problem import Problem
 from kerndyno.spec.values import Case
@@ -89,9 +89,9 @@ class DaskEvaluator(Evaluator):
         self._note(data, state)
         return list(outcomes)
 
-    def ceiling(self, name: Ceiling) -> float:
+    def ceiling(self, wanted: Ceiling) -> float:
         self._resting = False
-        rate: float = self.link.call("ceiling", name)
+        rate: float = self.link.call("ceiling", wanted)
         return rate
 
     def rest(self) -> None:

@@ -1,0 +1,203 @@
+"""The limit of a kernel on the CPU, and what to try: from its rates, its hot loops and experiments."""
+
+import re
+from collections.abc import Iterator
+
+from kerndyno.display.text import format_share, format_time, times
+from kerndyno.explaining.facts import NEAR, Facts, HotLoop, Limit, LoopCode
+from kerndyno.explaining.verdict import (
+    NextStep,
+    Verdict,
+    at_ceiling_steps,
+    batch_step,
+    fewer_bytes_step,
+    limit_of_level,
+    near_ceiling,
+)
+
+# A run this short is mostly the call, from C and from Python.
+_CALL_S = {"native": 3e-8, "python": 2e-6}
+# Threads that wait in a longer run than this wait for each other, and not to be started.
+_FORK_S = 1e-4
+# An experiment that changes the time by the first factor shows a cause. One that stays within the second rules it out.
+_SHOWS, _RULES_OUT = 1.5, 1.25
+_MOSTLY = 0.5
+_THREAD_LIBRARY = re.compile(r"lib(gomp|i?omp)")
+_MATH_LIBRARY = re.compile(r"libm(vec)?[.-]")
+_NO_CODE = LoopCode(0, 0.0, 0.0, 0.0)
+
+
+def verdict(facts: Facts) -> Verdict:
+    """The first rule that holds. Waits that the code proves come before the experiments, which only find the data."""
+    unknown = Verdict("unknown", "It is near no ceiling, and neither its code nor the experiments show a cause.")
+    return _launch(facts) or near_ceiling(facts) or _waiting(facts) or _data(facts) or _core(facts) or unknown
+
+
+def _launch(facts: Facts) -> Verdict | None:
+    if facts.time_s <= _CALL_S.get(facts.trial.timer or "", 0):
+        return Verdict("launch", f"A run takes {format_time(facts.time_s)}, which is little more than a call.")
+    tried = facts.experiments
+    if facts.time_s > _FORK_S:
+        return None
+    if tried.one_thread and tried.one_thread <= 1 / _SHOWS and not _hottest(facts)[1].has_atomics:
+        return Verdict(
+            "launch", f"Starting its threads costs more than they gain: one takes {tried.one_thread:.0%} as long."
+        )
+    if (share := _share_in(facts, _THREAD_LIBRARY)) >= _MOSTLY:
+        return Verdict("launch", f"Starting and joining its threads takes {format_share(share)} of the time.")
+    if tried.smaller and tried.smaller_work <= 0.25 and tried.smaller * tried.smaller_work >= 0.7 and not facts.loops:
+        share = tried.smaller * tried.smaller_work
+        return Verdict("launch", f"With {format_share(tried.smaller_work)} of the work it takes {share:.0%} as long.")
+    return None
+
+
+def _waiting(facts: Facts) -> Verdict | None:
+    loop, code = _hottest(facts)
+    if loop and code.chases_pointers:
+        return Verdict("latency", f"In the loop at {loop.place}, each load needs the one before it for its address.")
+    if loop and code.has_atomics:
+        return Verdict("latency", f"The loop at {loop.place} waits for an atomic update in every iteration.")
+    if (share := _share_in(facts, _THREAD_LIBRARY)) >= _MOSTLY:
+        return Verdict("latency", f"It waits for other threads for {format_share(share)} of the time.")
+    return None
+
+
+def _data(facts: Facts) -> Verdict | None:
+    (loop, code), tried = _hottest(facts), facts.experiments
+    if tried.smaller and 1 / tried.smaller >= _SHOWS:
+        return Verdict(
+            limit_of_level(facts.level),
+            f"Its data comes from {facts.level}. At {tried.smaller_case}, which fits {tried.smaller_level}, the same "
+            f"work goes {times(1 / tried.smaller)} as fast.",
+        )
+    # A stride can be as slow in a small case, where it maps every access to the same few sets of the cache.
+    if loop and code.is_strided and facts.level != "L1" and not (code.is_chained and _is_not_the_data(facts)):
+        return Verdict(
+            limit_of_level(facts.level),
+            f"Its data comes from {facts.level}, and the loop at {loop.place} uses {format_share(code.line_use)} of "
+            "each cache line that it touches.",
+        )
+    return None
+
+
+def _is_not_the_data(facts: Facts) -> str:
+    """Why the kernel does not wait for its data, if that can be shown."""
+    tried = facts.experiments
+    if facts.level == "L1":
+        return "Its data fits L1."
+    if tried.smaller and tried.smaller * tried.smaller_work < 0.7:  # or else the size does not set the work
+        return (
+            f"The same work goes {times(1 / tried.smaller)} as fast at {tried.smaller_case}, in {tried.smaller_level}."
+        )
+    if tried.cold and tried.cold < _RULES_OUT:
+        return f"From a cold cache it takes only {times(tried.cold)} as long."
+    return ""
+
+
+def _core(facts: Facts) -> Verdict | None:
+    (loop, code), shown = _hottest(facts), _is_not_the_data(facts)
+    if (share := _share_in(facts, _MATH_LIBRARY)) >= _MOSTLY:
+        return Verdict("compute", f"It spends {format_share(share)} of its time in the math library.")
+    if not shown or not loop or not loop.code:
+        return None
+    if code.is_chained:
+        return Verdict("latency", f"In the loop at {loop.place}, each iteration waits for the last's result. {shown}")
+    kind = "one value at a time" if loop.is_vectorised is False else "on vectors"
+    return Verdict("compute", f"The loop at {loop.place} works {kind}, and its instructions set the pace. {shown}")
+
+
+def steps(facts: Facts, limit: Limit) -> Iterator[NextStep]:
+    """The most promising first."""
+    if limit == "launch":
+        if facts.threads > 1:
+            yield NextStep("one_thread", f"Use one thread for a run as short as {format_time(facts.time_s)}.")
+        yield batch_step(facts)
+        return
+    at_ceiling = list(at_ceiling_steps(facts, limit))
+    if not at_ceiling:
+        yield from _steps_for_data(facts) if limit in ("memory", "cache") else _steps_for_core(facts)
+    yield from at_ceiling
+    cores, scaling = facts.device.limits["threads"], facts.experiments.one_thread
+    if facts.threads == 1 < cores and facts.time_s > _FORK_S and not _hottest(facts)[1].chases_pointers:
+        yield NextStep("threads", f"Share the work among threads: it uses 1 of {cores} cores.")
+    elif scaling and scaling < 0.6 * facts.threads and limit in ("compute", "latency", "unknown"):
+        yield NextStep(
+            "scaling",
+            f"Look for uneven shares of work, and for threads that write to one cache line: {facts.threads} threads "
+            f"are only {times(scaling)} as fast as one.",
+        )
+
+
+def _steps_for_data(facts: Facts) -> Iterator[NextStep]:
+    (loop, code), tried = _hottest(facts), facts.experiments
+    if loop and code.is_strided:
+        yield NextStep(
+            "contiguous",
+            f"Make the loop at {loop.place} step through contiguous memory, by swapping loops, working in tiles or "
+            f"changing the layout: its stride uses {format_share(code.line_use)} of each cache line.",
+        )
+    elif loop and code.is_indirect:
+        yield NextStep(
+            "locality",
+            f"Sort the indices or prefetch ahead: the loop at {loop.place} loads the addresses that it uses.",
+        )
+    elif facts.moved and facts.moved.share >= NEAR / 2:  # so it cannot be reading its data several times
+        yield fewer_bytes_step(facts.moved)
+    elif tried.smaller:
+        yield NextStep(
+            "tile",
+            f"Work in tiles that fit {tried.smaller_level}, and finish with each before the next: work on data that "
+            f"fits there goes {times(1 / tried.smaller)} as fast.",
+        )
+
+
+def _steps_for_core(facts: Facts) -> Iterator[NextStep]:
+    if (share := _share_in(facts, _MATH_LIBRARY)) >= 0.25:
+        yield NextStep(
+            "vector_math",
+            "Let the compiler call vector versions of the math functions, with -ffast-math, or use a polynomial: they "
+            f"take {format_share(share)} of the time.",
+        )
+    for loop in facts.loops:
+        code, at = loop.code or _NO_CODE, f"the loop at {loop.place}"
+        if code.chases_pointers:
+            yield NextStep(
+                "overlap_loads",
+                f"Follow several chains at once, or store the data in the order of its use: {at} has one load in "
+                "flight at a time.",
+            )
+        elif code.has_atomics:
+            yield NextStep("fewer_atomics", f"Give each thread its own totals, and merge them after {at}.")
+        elif code.is_chained:
+            allow = " For a sum, `#pragma omp simd reduction` or -ffast-math lets the compiler vectorise it."
+            yield NextStep(
+                "independent_chains",
+                f"Keep several independent results in {at}: an iteration waits about {code.chain_cycles:.0f} cycles "
+                f"for the last, and could be issued in {max(code.issue_cycles, 1):.0f}.{allow * code.chain_is_float}",
+            )
+        elif loop.is_vectorised is False and share < 0.25:
+            advice = f"Vectorise {at}, which takes {format_share(loop.time_share)} of the time. {_remedy(loop)}"
+            yield NextStep("vectorise", advice.strip())
+        if code.divides:
+            yield NextStep("fewer_divisions", f"Multiply by a reciprocal where {at} divides or takes a root.")
+
+
+def _remedy(loop: HotLoop) -> str:
+    remedies = {
+        r"control flow|number of (loop )?iterations|early exit": "Replace its branches and early exits with selects.",
+        r"clobbers memory|call": "Inline or hoist its calls. For sqrt, add -fno-math-errno.",
+        r"alias|dependen|array bounds": "If its arrays do not overlap, mark the pointers `restrict`.",
+        r"reorder|reduction": "`#pragma omp simd reduction` lets the compiler reorder a sum.",
+    }
+    found = (text for pattern, text in remedies.items() if re.search(pattern, loop.reason))
+    return next(found, "" if loop.reason else "Check that no option or pragma turns the vectoriser off.")
+
+
+def _hottest(facts: Facts) -> tuple[HotLoop | None, LoopCode]:
+    """Only one that takes much of the time can speak for the kernel."""
+    loop = next((loop for loop in facts.loops if loop.time_share >= 0.3), None)
+    return loop, (loop and loop.code) or _NO_CODE
+
+
+def _share_in(facts: Facts, library: re.Pattern[str]) -> float:
+    return sum(share for name, share in facts.calls.items() if library.search(name))
