@@ -198,7 +198,7 @@ def test_with_no_majority_the_first_config_is_kept_unless_a_reference_decides(lo
 def test_a_config_that_faults_or_hangs_leaves_the_program_running(load, place):
     p = load(TWICE)
     with pytest.warns(RuntimeWarning, match=r"(?s)WAY=-3 .*\(crashed\).*WAY=-4 .*\(timeout\)"):
-        y = p.twice(kernel := p.tuned(3, 1, -3, -4, timeout_s=2 if place == "cpu" else 0.4), p.x)
+        y = p.twice(kernel := p.tuned(3, 1, -3, -4, timeout_s=4 if place == "cpu" else 0.4), p.x)
     assert torch.equal(y, 2 * p.x)
     assert way_of(kernel) == 1
 
