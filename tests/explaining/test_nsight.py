@@ -1,10 +1,20 @@
 """Nsight Compute's table, in the layout of `--csv --page raw`."""
 
+from contextlib import closing
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from kerndyno.explaining import nsight
+import kerndyno as kd
+from kerndyno import backends
+from kerndyno.backends.protocol import Binary, Call
+from kerndyno.execute.messages import Job, JobStep
+from kerndyno.explaining import nsight, on_cuda
+from kerndyno.explaining.facts import Facts
+from kerndyno.explaining.measuring import Subject
+from kerndyno.study.settings import Settings
 
 
 def table(*launches):
@@ -36,3 +46,35 @@ def test_it_never_sets_the_clocks_and_says_why_it_has_no_counters():
     assert "--config-file off --clock-control none" in " ".join(nsight.command("ncu", Path("log"), True))
     assert "administrators" in nsight.complaint("==ERROR== ERR_NVGPUCTRPERM - The user does not have permission")
     assert nsight.complaint("==ERROR== Failed to prepare kernel.\n") == "Nsight Compute says: Failed to prepare kernel"
+
+
+@pytest.mark.parametrize("is_allowed", [True, False])
+def test_counters_reach_their_configs_or_else_the_reason_does(monkeypatch, is_allowed):
+    """With a stand-in for the process that Nsight Compute watches."""
+    pytest.importorskip("cuda.bindings")
+    end = ("kerndyno_end", {})
+    text = table(("k", {"dram_throughput": "90"}), end, ("k", {"block_size": "64"}), end)
+
+    def probe(device, env, timeout_s, launcher):
+        finish = partial(Path(launcher[-1]).write_text, text if is_allowed else "==ERROR== ERR_NVGPUCTRPERM")
+        return SimpleNamespace(watch=lambda *_: [], finish=finish, close=lambda: None, failure="")
+
+    has = {"count": 2, "threads": 2048, "blocks": 32, "registers": 2**16, "shared_bytes": 2**16}
+    monkeypatch.setattr(on_cuda, "Probe", probe)
+    monkeypatch.setattr(on_cuda, "nvidia_tool", str)
+    monkeypatch.setattr(
+        "kerndyno.backends.cuda.driver.multiprocessor_resources", lambda _: {**has, "reserved_shared_bytes": 0}
+    )
+    device, used = backends.find("cpu"), {"registers": 40, "shared_bytes": 0, "spill_bytes": 8, "local_bytes": 8}
+    examiner = SimpleNamespace(device=device, settings=Settings(), binary=lambda _: Binary(b"", []))
+    spec = SimpleNamespace(binary=None, job=Job((JobStep(0, Call("k"), kd.Launch(4, 128), ()),), (), {}))
+    first, second = (Facts(kd.Trial("p", "k", "cuda:0", "", {}, {}, "ok", resources=used), device) for _ in range(2))
+    with closing(on_cuda.CudaGatherer(examiner, counters=True, asm=False)) as gatherer:
+        for facts in (first, second):
+            gatherer.gather(Subject(None, spec, facts))
+        gatherer.finish()
+    assert (second.occupancy.threads, second.occupancy.spill_bytes) == (64 if is_allowed else 128, 8)
+    if is_allowed:
+        assert [facts.counters.busy["memory"] for facts in (first, second)] == [0.9, 0.1]
+    else:
+        assert not first.counters and "administrators" in first.missing[0]

@@ -57,6 +57,13 @@ def counters(memory=0.1, L2=0.1, L1=0.1, pipes=None, **others):
         ({"loops": loop(has_atomics=True), "threads": 2}, "latency", "fewer_atomics"),
         ({"level": "L1", "loops": loop(reason="control flow in loop")}, "compute", "vectorise"),
         ({"level": "L2", "loops": loop(), "experiments": Experiments(cold=1.1)}, "compute", "vectorise"),
+        (
+            {"loops": loop(branches_on_data=True), "moved": held(0.02, "L3"), "experiments": smaller(0.3)},
+            "latency",
+            "no_branches",
+        ),
+        ({"experiments": smaller(1.0), "is_tunable": True}, "compute", "tune"),
+        ({"loops": loop(True), "experiments": smaller(3.0)}, "unknown", "count_work"),
         ({"calls": {"libm.so.6": 0.8}}, "compute", "vector_math"),
         ({"time_s": 2e-6, "threads": 2, "calls": {"libgomp.so.1": 0.9}}, "launch", "one_thread"),
         (

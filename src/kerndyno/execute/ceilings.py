@@ -17,7 +17,7 @@ from kerndyno.storage.store import Store
 # A disturbed ceiling is measured again after this many times as long as it took.
 _RETRY = 20
 # A rate past a ceiling by more than the first is held against the next one. Past the last by the second, against none.
-_NEXT_PAST, IMPLAUSIBLE = 1.1, 1.25
+_NEXT_PAST, _IMPLAUSIBLE = 1.1, 1.25
 # Matrix units gain nothing unless each byte is used this often.
 _MATRIX_FLOPS_PER_BYTE = 8
 # For the type of a case's inputs, the units that may compute with it, from the slowest.
@@ -45,7 +45,11 @@ class Held(NamedTuple):
 
     @property
     def is_plausible(self) -> bool:
-        return self.share <= IMPLAUSIBLE or isinstance(self.ceiling_per_s, Disturbed)
+        return self.share <= _IMPLAUSIBLE
+
+    @property
+    def is_disturbed(self) -> bool:
+        return isinstance(self.ceiling_per_s, Disturbed)
 
 
 def ceiling(pool: EvaluatorPool, store: Store, wanted: Ceiling) -> float | None:

@@ -55,11 +55,25 @@ def _waiting(facts: Facts) -> Verdict | None:
     loop, code = _hottest(facts)
     if loop and code.chases_pointers:
         return Verdict("latency", f"In the loop at {loop.place}, each load needs the one before it for its address.")
+    if loop and _mispredicts(facts):
+        faster = times(1 / (facts.experiments.smaller or 1))
+        return Verdict(
+            "latency",
+            f"The loop at {loop.place} branches on data that it reads in order. It goes {faster} as fast at "
+            f"{facts.experiments.smaller_case}, where the processor can learn the branches.",
+        )
     if loop and code.has_atomics:
         return Verdict("latency", f"The loop at {loop.place} waits for an atomic update in every iteration.")
     if (share := _share_in(facts, _THREAD_LIBRARY)) >= _MOSTLY:
         return Verdict("latency", f"It waits for other threads for {format_share(share)} of the time.")
     return None
+
+
+def _mispredicts(facts: Facts) -> bool:
+    """Data that is read in order is prefetched, so at a low rate it cannot be why a small case is faster."""
+    code, smaller = _hottest(facts)[1], facts.experiments.smaller
+    is_slow_in_order = not (code.is_strided or code.is_indirect) and facts.moved and facts.moved.share < NEAR / 4
+    return bool(code.branches_on_data and is_slow_in_order and smaller and 1 / smaller >= _SHOWS)
 
 
 def _data(facts: Facts) -> Verdict | None:
@@ -85,7 +99,8 @@ def _is_not_the_data(facts: Facts) -> str:
     tried = facts.experiments
     if facts.level == "L1":
         return "Its data fits L1."
-    if tried.smaller and tried.smaller * tried.smaller_work < 0.7:  # or else the size does not set the work
+    # A small case that is much slower shows only its fixed costs.
+    if tried.smaller and 1 / _SHOWS < tried.smaller < _SHOWS:
         return (
             f"The same work goes {times(1 / tried.smaller)} as fast at {tried.smaller_case}, in {tried.smaller_level}."
         )
@@ -98,8 +113,12 @@ def _core(facts: Facts) -> Verdict | None:
     (loop, code), shown = _hottest(facts), _is_not_the_data(facts)
     if (share := _share_in(facts, _MATH_LIBRARY)) >= _MOSTLY:
         return Verdict("compute", f"It spends {format_share(share)} of its time in the math library.")
-    if not shown or not loop or not loop.code:
+    if not shown:
         return None
+    if not loop or not loop.code:
+        # With no code to read, only the strongest of the experiments will do.
+        is_flat = facts.experiments.smaller and 1 / _RULES_OUT < facts.experiments.smaller < _RULES_OUT
+        return Verdict("compute", f"The time goes into the core's own work. {shown}") if is_flat else None
     if code.is_chained:
         return Verdict("latency", f"In the loop at {loop.place}, each iteration waits for the last's result. {shown}")
     kind = "one value at a time" if loop.is_vectorised is False else "on vectors"
@@ -128,14 +147,18 @@ def steps(facts: Facts, limit: Limit) -> Iterator[NextStep]:
         )
 
 
+def _contiguous_step(loop: HotLoop, code: LoopCode) -> NextStep:
+    return NextStep(
+        "contiguous",
+        f"Make the loop at {loop.place} step through contiguous memory, by swapping loops, working in tiles or "
+        f"changing the layout: its stride uses {format_share(code.line_use)} of each cache line.",
+    )
+
+
 def _steps_for_data(facts: Facts) -> Iterator[NextStep]:
     (loop, code), tried = _hottest(facts), facts.experiments
     if loop and code.is_strided:
-        yield NextStep(
-            "contiguous",
-            f"Make the loop at {loop.place} step through contiguous memory, by swapping loops, working in tiles or "
-            f"changing the layout: its stride uses {format_share(code.line_use)} of each cache line.",
-        )
+        yield _contiguous_step(loop, code)
     elif loop and code.is_indirect:
         yield NextStep(
             "locality",
@@ -168,6 +191,8 @@ def _steps_for_core(facts: Facts) -> Iterator[NextStep]:
             )
         elif code.has_atomics:
             yield NextStep("fewer_atomics", f"Give each thread its own totals, and merge them after {at}.")
+        elif code.branches_on_data and _mispredicts(facts):
+            yield NextStep("no_branches", f"Replace the branches of {at} with selects or arithmetic.")
         elif code.is_chained:
             allow = " For a sum, `#pragma omp simd reduction` or -ffast-math lets the compiler vectorise it."
             yield NextStep(
@@ -178,6 +203,8 @@ def _steps_for_core(facts: Facts) -> Iterator[NextStep]:
         elif loop.is_vectorised is False and share < 0.25:
             advice = f"Vectorise {at}, which takes {format_share(loop.time_share)} of the time. {_remedy(loop)}"
             yield NextStep("vectorise", advice.strip())
+        if code.is_strided and facts.level != "L1":
+            yield _contiguous_step(loop, code)
         if code.divides:
             yield NextStep("fewer_divisions", f"Multiply by a reciprocal where {at} divides or takes a root.")
 
@@ -189,7 +216,8 @@ def _remedy(loop: HotLoop) -> str:
         r"alias|dependen|array bounds": "If its arrays do not overlap, mark the pointers `restrict`.",
         r"reorder|reduction": "`#pragma omp simd reduction` lets the compiler reorder a sum.",
     }
-    found = (text for pattern, text in remedies.items() if re.search(pattern, loop.reason))
+    reason = loop.reason or "control flow" * bool(loop.code and loop.code.branches_on_data)
+    found = (text for pattern, text in remedies.items() if re.search(pattern, reason))
     return next(found, "" if loop.reason else "Check that no option or pragma turns the vectoriser off.")
 
 

@@ -52,10 +52,11 @@ def explanation_of(facts: Facts) -> Explanation:
     firsts = {step.kind: step for step in reversed(found)}
     # Tuning costs no change to the kernel, so it keeps a place.
     steps = [step for step in found if firsts[step.kind] is step][: _MOST_STEPS - bool(closing)] + closing
+    missing = list(dict.fromkeys(facts.missing))
     least_s, ceiling = ceiling_time(facts) or (None, None)
     return Explanation(
         trial.problem, trial.kernel, trial.device, trial.case, trial.config, limit, evidence, trial.time_s, least_s,
         ceiling, rates(facts), steps[:_MOST_STEPS], facts.occupancy, facts.counters, facts.threads if is_cpu else None,
-        facts.loops, facts.calls, facts.experiments, facts.sweep, facts.faults, facts.missing, facts.compile_command,
+        facts.loops, facts.calls, facts.experiments, facts.sweep, facts.faults, missing, facts.compile_command,
         facts.machine_code, trial,
     )  # fmt: skip

@@ -3,8 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from kerndyno.display.text import by
 from kerndyno.explaining.facts import HotLoop
 from kerndyno.explaining.machine_code import IS_X86, Instruction
 from kerndyno.explaining.sampling import Samples
@@ -50,13 +52,18 @@ def hot_loops(samples: Samples, code: Sequence[Sequence[Instruction]], log: str)
             if own == part and (around := [span for span in spans if span[0] <= address <= span[1]]):
                 hits[min(around, key=lambda span: span[1] - span[0])] += count
         for span, count in hits.items():
-            if count >= _LEAST_SHARE * total:
+            if count >= _LEAST_SHARE / 10 * total:
                 inner = [other for other in spans if other != span and span[0] <= other[0] and other[1] <= span[1]]
                 body = [one for one in instructions if span[0] <= one.address <= span[1]]
                 seen = {n: samples.registers.get((part, one.address)) for n, one in enumerate(body)}
                 start = next(((number, held) for number, held in seen.items() if held and not inner), None)
                 found.append(_described(body, count / total, start, remarks))
-    return sorted(found, key=lambda loop: -loop.time_share)[:_MOST_LOOPS]
+    # A compiler may make several copies of one loop. The hottest speaks for them all.
+    copies = by(sorted(found, key=lambda loop: -loop.time_share), lambda loop: loop.place).values()
+    loops = [replace(own[0], time_share=sum(loop.time_share for loop in own)) for own in copies]
+    return sorted((one for one in loops if one.time_share >= _LEAST_SHARE), key=lambda one: -one.time_share)[
+        :_MOST_LOOPS
+    ]
 
 
 def _spans(instructions: Sequence[Instruction]) -> list[Span]:

@@ -109,6 +109,9 @@ class Examiner(Tuner):
         # A stride brings in more than the bytes that count, so the size of the arrays says where they lie.
         levels = levels_for(self.device, work.footprint_bytes, facts.trial.cache == "warm", one_thread)
         facts.moved = held(work.nbytes, levels) or held(work.nbytes, [facts.trial.bandwidth_ceiling])
+        if facts.trial.cache == "warm" and not self.device.caches and work.footprint_bytes <= self.device.cache_bytes:
+            facts.moved = None
+            facts.missing.append("No bandwidth applies: its data fits the cache, whose ceiling is not measured here.")
         facts.level, units = levels[0], work.units
         if facts.counters and facts.counters.pipes.get("matrix", 0) >= 0.01:
             units = [name for name in units if name.startswith("matrix")]

@@ -24,7 +24,7 @@ from kerndyno.study.trials import work_of
 
 _THREAD_COUNTS = ("MKL_NUM_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _CHOOSES_ITS_THREADS = re.compile(r"num_threads|pthread_create|std::(j?thread|async)")
-_LEAST_CALL_SHARE, _SMALLEST_SIZE, _MOST_SHRINKINGS = 0.1, 16, 4
+_LEAST_CALL_SHARE, _SMALLEST_SIZE, _MOST_SHRINKINGS = 0.1, 16, 6
 
 
 def gather(examiner: Examiner, subject: Subject, asm: bool) -> None:
@@ -110,6 +110,7 @@ def _smaller(examiner: Examiner, subject: Subject) -> tuple[CaseData, TrialSpec,
     level, case = levels[-1], data.case
     # Until there are two cases to go by, the size is taken to be the side of a cube.
     nbytes, per_halving = data.footprint_bytes, 8.0
+    sizes = sum(not axis.categorical for axis in data.problem.axes.values())
     with contextlib.suppress(Error):  # the problem need not hold for a size that it does not list
         for _ in range(_MOST_SHRINKINGS):
             halvings = max(1, math.ceil(math.log(2 * nbytes / level.nbytes, per_halving)))
@@ -120,7 +121,7 @@ def _smaller(examiner: Examiner, subject: Subject) -> tuple[CaseData, TrialSpec,
                 return (other, spec, level.name) if (spec := examiner.plan(other, subject.spec)) else None
             if (per_halving := (nbytes / other.footprint_bytes) ** (1 / halvings)) < 1.2:
                 return None
-            nbytes = other.footprint_bytes
+            nbytes, per_halving = other.footprint_bytes, max(per_halving, 2.0**sizes)  # more of them may shrink next
     return None
 
 

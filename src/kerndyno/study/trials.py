@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from kerndyno.backends.ceilings import Disturbed
 from kerndyno.backends.protocol import Ceiling
 from kerndyno.execute.case_data import CaseFacts
 from kerndyno.execute.ceilings import ceiling, held_against, levels_for, units_for
@@ -109,7 +108,7 @@ def _figures(study: Study, entry: Entry, measurement: Measurement) -> dict[str, 
         computed = held_against(flops / time_s, units_for(data, flops), measured)
         if computed and computed.is_plausible:
             figures |= {"flops_share": computed.share, "flops_ceiling": computed.name}
-        elif computed:
+        elif computed and not computed.is_disturbed:
             warnings.append(
                 "This is far faster than any arithmetic that was measured here. Check `flops`, unless the kernel uses "
                 "other units."
@@ -128,8 +127,8 @@ def _figures(study: Study, entry: Entry, measurement: Measurement) -> dict[str, 
             figures["served_from_cache"] = True
             how = " (a cold cache still takes in the writes)" if measurement.cache == "cold" else ""
             warnings.append(f"Served from cache{how}: this beats the memory. To measure that, use a larger case.")
-        elif not moved.is_plausible:
+        elif not moved.is_plausible and not moved.is_disturbed:
             warnings.append("This is far faster than the memory, and too large for the cache. Check `bytes`.")
-    if any(held and isinstance(held.ceiling_per_s, Disturbed) for held in (computed, moved)):
+    if any(held and held.is_disturbed for held in (computed, moved)):
         warnings.append("The device was busy while its ceiling was measured, so the share of that may read high.")
     return figures

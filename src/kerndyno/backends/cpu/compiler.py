@@ -28,7 +28,7 @@ from kerndyno.spec.errors import CompileError, Error, Unsupported
 _NOTHING = "typedef int kerndyno_nothing;\n"
 # Older versions of objdump misread the file names of DWARF 5.
 _GCC_REMARKS = ("-g", "-gdwarf-4", "-fopt-info-vec-optimized-missed")
-_CLANG_REMARKS = ("-g", "-gdwarf-4", "-Rpass=loop-vectorize", "-Rpass-analysis=loop-vectorize")
+_CLANG_REMARKS = ("-g", "-gdwarf-4", *(f"-Rpass{kind}=loop-vectorize" for kind in ("", "-missed", "-analysis")))
 
 
 class SystemCompiler(Compiler):
