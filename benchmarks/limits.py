@@ -30,6 +30,15 @@ def cycle(steps):
     return args
 
 
+def indexed(n, rng):
+    index, table = rng.integers(0, 64 * n, n, np.int32), np.ones(64 * n, np.float32)
+    return {"index": kd.In(index), "table": kd.In(table), "y": kd.Out(n, "float32"), "n": np.int32(n)}
+
+
+def totalled(n, rng):
+    return {"x": kd.In(rng.random(n, np.float32)), "total": kd.InOut(np.zeros(1, np.float32)), "n": np.int32(n)}
+
+
 def known(device, name, limit, step, n, args=None, launch=None, entry=None, **work):
     """With the limit and the kind of step that it should get."""
     kernel = kd.Kernel(f"problems/limits.{SUFFIXES[device]}", entry=entry or name, launch=launch)
@@ -51,6 +60,12 @@ KERNELS = [
     known("cpu", "sum", "latency", "independent_chains", 16384, mapping(lambda n: 1), flops=lambda n: n),
     known("cpu", "multiply_add", "compute", "less_arithmetic", 4096, flops=lambda n: 512 * n, **COPIED),
     known("cpu", "tiny", "launch", "batch", 64, **COPIED),
+    known("cpu", "histogram", "latency", "fewer_atomics", 2**17, mapping(lambda n: 4), bytes=lambda n: 4 * n),
+    known("cpu", "gather", "memory", "locality", M, indexed, bytes=lambda n: 12 * n),
+    known("cpu", "filter", "latency", "independent_chains", 2**15, flops=lambda n: 2 * n, **COPIED),
+    known("cpu", "divide", "compute", "fewer_divisions", 2048, flops=lambda n: 6 * n, **COPIED),
+    known("cpu", "field", "cache", "contiguous", M, mapping(lambda n: n // 32), bytes=lambda n: 12 * n // 32),
+    known("cpu", "passes", "cache", "tile", M, flops=lambda n: 16 * n, **COPIED),
     known("cuda", "scale", "memory", "fewer_bytes", 64 * M, launch=threads(4), **COPIED),
     known("cuda", "strided", "memory", "coalesce", 64 * M, launch=threads(16), **SIXTEENTH),
     known("cuda", "chase", "latency", "overlap_loads", M, cycle(1000), kd.Launch(1, 1), bytes=4000),
@@ -59,6 +74,9 @@ KERNELS = [
     known("cuda", "tiny_grid", "latency", "more_blocks", M, launch=kd.Launch(4, 256), entry="scale_all", **COPIED),
     known("cuda", "multiply_add", "compute", "less_arithmetic", 4 * M, launch=threads(), flops=lambda n: 2048 * n),
     known("cuda", "tiny", "launch", "batch", 256, launch=threads(), entry="scale_all", **COPIED),
+    known("cuda", "doubles", "compute", "less_arithmetic", 4 * M, launch=threads(), flops=lambda n: 1024 * n),
+    known("cuda", "transpose", "cache", "coalesce", 2048, square, lambda n: kd.Launch.cover(n * n, 256)),
+    known("cuda", "one_total", "latency", "fewer_atomics", M, totalled, threads(), bytes=lambda n: 4 * n),
 ]
 
 

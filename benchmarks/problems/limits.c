@@ -51,3 +51,40 @@ void tiny(const float* restrict x, float* restrict y, int n) {
 #pragma omp parallel for
   for (int i = 0; i < n; i++) y[i] = 2 * x[i];
 }
+
+void histogram(const float* x, float* bins, int n) {
+  int counts[4] = {0};
+#pragma omp parallel for
+  for (int i = 0; i < n; i++) {
+#pragma omp atomic
+    counts[(int)(4 * x[i]) & 3]++;
+  }
+  for (int k = 0; k < 4; k++) bins[k] = counts[k];
+}
+
+// Each load is independent of the last, and lands in another line of a table far larger than the cache.
+void gather(const int32_t* index, const float* table, float* y, int n) {
+  for (int i = 0; i < n; i++) y[i] = table[index[i]];
+}
+
+void filter(const float* x, float* y, int n) {
+  y[0] = x[0];
+  for (int i = 1; i < n; i++) y[i] = 0.9f * y[i - 1] + x[i];
+}
+
+void divide(const float* restrict x, float* restrict y, int n) {
+  for (int i = 0; i < n; i++) y[i] = 1 / (1 + 1 / (2 + 1 / (3 + x[i])));
+}
+
+void field(const float* x, float* y, int n) {
+  typedef struct { float position[3], velocity[3], mass, others[25]; } Particle;
+  const Particle* particles = (const Particle*)x;
+  for (int i = 0; i < n / 32; i++) y[i] = particles[i].mass * particles[i].velocity[0];
+}
+
+// Sixteen passes over arrays that fit only the last level of the cache.
+void passes(const float* x, float* y, int n) {
+  for (int i = 0; i < n; i++) y[i] = 0;
+  for (volatile int pass = 0; pass < 16; pass++)
+    for (int i = 0; i < n; i++) y[i] += x[i];
+}

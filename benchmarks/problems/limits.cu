@@ -52,3 +52,17 @@ extern "C" __global__ void multiply_add(const float* x, float* y, int n) {
   for (int step = 0; step < 1024; step++) v = v * 0.5f + 1;
   y[THREAD] = v;
 }
+
+// Its literals are doubles.
+extern "C" __global__ void doubles(const float* x, float* y, int n) {
+  double v = x[THREAD];
+#pragma unroll
+  for (int step = 0; step < 512; step++) v = v * 0.5 + 1.0;
+  y[THREAD] = v;
+}
+
+extern "C" __global__ void transpose(const float* x, float* y, int n) {
+  y[THREAD % n * n + THREAD / n] = x[THREAD];
+}
+
+extern "C" __global__ void one_total(const float* x, float* total, int n) { atomicAdd(total, x[THREAD]); }
