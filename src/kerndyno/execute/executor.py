@@ -134,7 +134,9 @@ class Executor:
                 stray = None if fault.strayed else self._stray_read(guarded, timed)
                 return wrong(fault, stray or "Its first run was right, but not its timed runs. ")
         stopped = measurement is not None and measurement.stop_reason in ("pruned", "early_stop")
-        subject = Subject(self.backend, guarded, lambda: self._run_once(guarded, timed, ()))
+        subject = Subject(
+            self.backend, guarded, lambda: self._run_once(guarded, timed, ()), Run(guarded.restore(), timed)
+        )
         observed = {name: value for name in request.observers if (value := OBSERVERS[name](subject)) is not None}
         status: Status = "pruned" if stopped else "ok"
         return Outcome(status, "", measurement, resources, observed=observed, first_and_second_s=pair_s)

@@ -88,6 +88,7 @@ class Measurement:
         kernels_s: For a callable on a GPU, the time of each kernel that it launches, by name.
         kept_one_core: Whether a single thread did all the work and was hardly interrupted.
         waited_s: The longest that other programs kept a thread from a core, if that was watched.
+        sustained_s: For a finalist that a GPU's power limit holds back, the time of a run under steady load.
     """
 
     samples_s: list[float]
@@ -107,6 +108,7 @@ class Measurement:
     kernels_s: dict[str, float] = field(default_factory=dict)
     kept_one_core: bool = False
     waited_s: float | None = None
+    sustained_s: float | None = None
 
     @cached_property
     def median_s(self) -> float:
@@ -147,6 +149,11 @@ class Measurement:
     def time_s(self) -> float:
         """The median, the minimum or the mean, as `statistic` says."""
         return float(getattr(self, f"{self.statistic}_s"))
+
+    @property
+    def ranked_s(self) -> float:
+        """What finalists are ranked by: `sustained_s` if there is one, and otherwise `time_s`."""
+        return self.sustained_s or self.time_s
 
     def __str__(self) -> str:
         return "\n".join([self._summary(), *(f"Warning: {text}" for text in self.warnings)])

@@ -53,6 +53,7 @@ def trial_grid(groups: Sequence[Group], shown: Sequence[Group], more: Mapping[st
     timing: Columns = {
         statistic: lambda t: format_time(t.time_s) if t.time_s else t.status,
         "±": lambda t: "" if t.interval is None else f"{t.interval:.1%}" if t.interval < 1 else ">100%",
+        "sustained": lambda t: format_time(t.sustained_s) if t.sustained_s else "",
         "vs best": _against_best(trials),
         "wall": _wall,
     }

@@ -21,6 +21,7 @@ class Trial:
         sanitized: Whether it ran under all of its device's sanitizers, and they found nothing.
         baseline, finalist: Whether its kernel is a baseline, and whether it was timed in the finals.
         median_s, min_s, mean_s, p95_s, p99_s, cv, samples_s: The time of a run, from its first work to its last.
+        sustained_s: For a finalist that a GPU's power limit holds back, its time under steady load, which ranks it.
         interval: Half the width of the median's 95% confidence interval, over the median.
         busy_s, wall_s, floor_s: That time less its gaps, the host's wait, and what an empty kernel reads.
         host_s, kernels_s: For a callable on a GPU, the host's cost of a call and the time of its device work by name.
@@ -92,6 +93,7 @@ class Trial:
     sanitized: bool = False
     bandwidth_ceiling: str = "memory"
     flops_ceiling: str = "float32"
+    sustained_s: float | None = None
 
     @property
     def time_s(self) -> float | None:
@@ -101,7 +103,7 @@ class Trial:
     @property
     def costs(self) -> Costs:
         """The value of each objective, negated if it is maximised. With no `objectives`, that is the time."""
-        values = {TIME: self.time_s, **self.metrics}
+        values = {TIME: self.sustained_s or self.time_s, **self.metrics}
         return tuple(one.cost(values) for one in [*map(Objective.parse, self.objectives)] or LEAST_TIME)
 
     @property

@@ -15,19 +15,21 @@ from kerndyno.study.recheck import recheck
 from kerndyno.study.retries import Retries
 from kerndyno.study.rounds import time_in_turn
 from kerndyno.study.study import Final, Study
+from kerndyno.study.sustained import can_be_held_back, with_sustained
 
 
-def hold_finals(study: Study, fresh: Fresh | None, occasion: object = None) -> None:
+def hold_finals(study: Study, fresh: Fresh | None, occasion: object = None, sustained: bool = False) -> None:
     """All on one evaluator. Held again whenever that is lost or the set of finalists changes.
 
-    Stored finals are reused for the same finalists on the same `occasion`. Raises Outdated.
+    Stored finals are reused for the same finalists on the same `occasion`. With `sustained`, finalists that a power
+    limit holds back are ranked by their times under steady load. Raises Outdated.
     """
-    study.pool.on_primary(lambda _: _hold(study, fresh, occasion))
+    study.pool.on_primary(lambda _: _hold(study, fresh, occasion, sustained and can_be_held_back(study)))
 
 
-def _hold(study: Study, fresh: Fresh | None, occasion: object) -> None:
+def _hold(study: Study, fresh: Fresh | None, occasion: object, sustained: bool) -> None:
     # Stored finals stand for their checks too, and which finalists get a winner's checks depends on the goal.
-    checks = [check.__module__ for check in CHECKS]
+    checks = [check.__module__ for check in CHECKS] + ["sustained"] * sustained
 
     def key(finalists: Sequence[Candidate]) -> str:
         return digest(
@@ -44,6 +46,8 @@ def _hold(study: Study, fresh: Fresh | None, occasion: object) -> None:
         if fresh and not record:
             races.start_compiling(study, finalists)
         finals = None if record else time_in_turn(study, finalists)
+        if finals and sustained:
+            finals = with_sustained(study, finals)
         if not record and not finals:
             finalists = choose_finalists(study)
             continue

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kerndyno.execute.case_data import CaseFacts
-from kerndyno.measuring.observers import OBSERVERS
+from kerndyno.measuring.observers import OBSERVERS, SLOW, SUSTAINED
 from kerndyno.spec.callbacks import Callback
 from kerndyno.spec.errors import Error, suggest
 from kerndyno.spec.objectives import INFINITE, LEAST_TIME, TIME, Costs, Objective
@@ -16,15 +16,18 @@ from kerndyno.study.candidates import Entry
 
 
 class Scorer:
-    """Metrics are worked out anew in every run, so an edited one needs no new measurement."""
+    """Metrics are worked out anew in every run, so an edited one needs no new measurement.
 
-    def __init__(self, data: CaseFacts, objectives: Sequence[Objective]) -> None:
+    If it is `quick`, there are no values for the metrics that are slow to measure.
+    """
+
+    def __init__(self, data: CaseFacts, objectives: Sequence[Objective], quick: bool = False) -> None:
         problem = data.problem
         self.objectives, self._data, self._callbacks = tuple(objectives), data, problem.metrics
         self.is_least_time, self.is_pareto = self.objectives == LEAST_TIME, len(objectives) > 1
         self._kernels = {kernel.name: kernel for kernel in problem.kernels}
         given = {*data.scope, *(name for one in problem.kernels for name in (*one.params, *one.derived))}
-        built_in = [name for name in OBSERVERS if name not in self._callbacks]
+        built_in = [name for name in OBSERVERS if name not in (*self._callbacks, SUSTAINED)]
         known = {*given, TIME, *built_in}
         for name, callback in self._callbacks.items():
             if name in known:
@@ -34,8 +37,12 @@ class Scorer:
         wanted, choices = [objective.name for objective in objectives], [TIME, *built_in, *self._callbacks]
         if unknown := [name for name in wanted if name not in choices]:
             raise Error(f"{problem.name} has no metric {unknown[0]!r}. {suggest(unknown[0], choices)}")
-        named = {*wanted, *(name for one in self._callbacks.values() for name in one.names if name not in given)}
-        self.observers = tuple(name for name in built_in if name in named)
+        # A parameter with a default, as in `power_w=300`, asks for no slow pass.
+        used = (
+            name for one in self._callbacks.values() for name in one.names if name in one.required or name not in SLOW
+        )
+        named = {*wanted, *(name for name in used if name not in given)}
+        self.observers = tuple(name for name in built_in if name in named and not (quick and name in SLOW))
         if "error" in self.observers and not problem.reference:
             raise Error(f"The metric `error` is the distance from the reference. Give {problem.name} a reference=.")
         self.depends_on_time = TIME in reach(wanted, self._callbacks)

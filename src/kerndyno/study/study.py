@@ -37,7 +37,8 @@ class Final(NamedTuple):
 class Study:
     """With `all_finalists`, every correct config goes on to the finals, so its first timing can be a rough one.
 
-    With `afresh`, it takes from the store only what this run has put there.
+    With `afresh`, it takes from the store only what this run has put there. With `statuses_only`, it takes no
+    metrics that are slow to measure.
     """
 
     def __init__(
@@ -50,10 +51,12 @@ class Study:
         prune: bool = True,
         all_finalists: bool = False,
         afresh: bool = False,
+        statuses_only: bool = False,
     ) -> None:
         self.pool, self.store, self.settings, self.data = pool, store, settings, data
         self.device, self.all_finalists, self._afresh = pool.device, all_finalists, afresh
-        self.timing, self.scorer = for_device(settings.timing, pool.device), Scorer(data, settings.objectives)
+        self.timing = for_device(settings.timing, pool.device)
+        self.scorer = Scorer(data, settings.objectives, quick=statuses_only or settings.once)
         # The factor by which two readings of identical code commonly differ, if they are not taken in turn.
         self.drift = _HOST_DRIFT if self.device.is_host else _DEVICE_DRIFT
         rough = all_finalists and self.timing.runs is None
@@ -115,8 +118,8 @@ class Study:
     def winners(self, timed: Mapping[Candidate, Measurement]) -> list[Candidate]:
         """The best of these, baselines aside, or their Pareto front if there are several objectives."""
         entries = [e for one in timed if one.spec.baseline_group is None for e in self.candidates.entries_of(one)]
-        entries.sort(key=lambda entry: timed[entry.candidate].time_s)
-        front = pareto_front([self.scorer.costs(entry, timed[entry.candidate].time_s) for entry in entries])
+        entries.sort(key=lambda entry: timed[entry.candidate].ranked_s)
+        front = pareto_front([self.scorer.costs(entry, timed[entry.candidate].ranked_s) for entry in entries])
         return list(dict.fromkeys(entries[index].candidate for index in front[: None if self.scorer.is_pareto else 1]))
 
     def reading_s(self, timed: Measurement | Standing) -> float:

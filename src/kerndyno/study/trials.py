@@ -20,7 +20,7 @@ from kerndyno.study.study import Study
 _COPIED = (
     *("timer", "cache", "statistic", "median_s", "min_s", "mean_s", "p95_s", "p99_s", "cv", "interval", "busy_s"),
     *("wall_s", "samples_s", "calls_per_sample", "stop_reason", "clock_mhz", "peak_clock_mhz", "throttled"),
-    *("floor_s", "host_s", "kernels_s"),
+    *("floor_s", "host_s", "kernels_s", "sustained_s"),
 )
 
 
@@ -41,7 +41,7 @@ def trials_of(study: Study) -> list[Trial]:
             {"kernel": t.kernel, "config": t.config}
             for t in trials[1:]
             if can_win(t) and t.finalist and t.time_s
-            if study.scorer.lowest_costs(finalists[t.order], t.time_s, factor) <= best.costs
+            if study.scorer.lowest_costs(finalists[t.order], t.sustained_s or t.time_s, factor) <= best.costs
         ]
         trials[0] = replace(best, tied_with=tied)
     # Only the first, as each trial's figures would make another warning.

@@ -114,7 +114,7 @@ class Tuner:
 
         def measure(study: Study) -> list[Trial]:
             entered = self._enter(study, choices, "Racing")
-            hold_finals(study, fresh=None, occasion=entered)
+            hold_finals(study, fresh=None, occasion=entered, sustained=True)
             self._differences += study.notes
             return self._trials(study)
 
@@ -125,9 +125,9 @@ class Tuner:
 
         def measure(study: Study) -> list[Trial]:
             self._enter(study, choices, "Checking")
-            return self._finish(study) if thoroughly else self._trials(study)
+            return self._finish(study, sustained=False) if thoroughly else self._trials(study)
 
-        return self._in_order(choices, *self._up_to_date(case, measure, all_finalists=True))
+        return self._in_order(choices, *self._up_to_date(case, measure, all_finalists=True, statuses_only=True))
 
     def sanitize(self, choices: Sequence[tuple[Case, str, Config]]) -> list[SanitizerReport]:
         """Run each (case, kernel, config) once under the device's sanitizers. All the cases are held at once."""
@@ -180,15 +180,15 @@ class Tuner:
         self._cases.close()
 
     def _up_to_date(
-        self, case: Case, measure: Callable[[Study], list[Trial]], all_finalists: bool = False
+        self, case: Case, measure: Callable[[Study], list[Trial]], **kind: bool
     ) -> tuple[Study, list[Trial]]:
         """With the help of the store, and then without it if its winner proves to have changed."""
-        study = self._study(data := self._cases.get(case), all_finalists=all_finalists)
+        study = self._study(data := self._cases.get(case), **kind)
         try:
             return study, measure(study)
         except Outdated as change:
             self._notes.append(f"{data.label} on {self.device.id} was measured again: {change}.")
-        study = self._study(data, all_finalists=all_finalists, afresh=True)
+        study = self._study(data, afresh=True, **kind)
         return study, measure(study)
 
     def _enter(self, study: Study, choices: Sequence[tuple[str, Config]], doing: str) -> list[str]:
@@ -215,7 +215,7 @@ class Tuner:
         if not any(config in space_of(planner, study.data) for config in better):
             store.set_tuned(key, Tuned(best.case, best.config, cost, conditions))
 
-    def _finish(self, study: Study) -> list[Trial]:
+    def _finish(self, study: Study, sustained: bool = True) -> list[Trial]:
         started, self._fresh = self._fresh, None
 
         def fresh() -> tuple[CaseFacts, Callable[[TrialSpec], TrialSpec | None]]:
@@ -228,7 +228,8 @@ class Tuner:
 
             return data, replan
 
-        trials = self._sanitized(study, partial(hold_finals, study, fresh if study.data.checked else None))
+        finals = partial(hold_finals, study, fresh if study.data.checked else None, sustained=sustained)
+        trials = self._sanitized(study, finals)
         self._differences += study.notes
         return trials
 

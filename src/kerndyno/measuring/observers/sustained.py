@@ -1,0 +1,38 @@
+"""The time of a run once the power limit has had its effect, which a few samples are over too soon to feel."""
+
+import time
+
+from kerndyno.backends.cuda.nvml import POWER_CAP
+from kerndyno.backends.protocol import Sampler
+from kerndyno.measuring.observers.subject import Subject
+from kerndyno.measuring.statistics import median
+
+# Every winner pays for the probe, so it is no longer than a card takes to respond.
+_PROBE_S, _SETTLING_S, _MEASURING_S = 0.04, 0.5, 0.3
+_BATCH_S, _LARGEST_BATCH = 0.01, 128
+_SLOWER = 1.03
+
+
+def observe(subject: Subject) -> float | None:
+    """None unless the power limit holds the clock down."""
+
+    def is_capped() -> bool:
+        return POWER_CAP in subject.backend.clocks().slowed_by
+
+    with subject.backend.sampler(subject.repeatable) as sampler:
+        (first_s,) = sampler.take(1).spans_s
+        count = max(1, min(_LARGEST_BATCH, int(_BATCH_S / first_s)))
+        probe = _batches(sampler, count, _PROBE_S)
+        if not is_capped() and probe[-1] < _SLOWER * min(first_s, *probe):
+            return None
+        _batches(sampler, 3 * count, _SETTLING_S)
+        sustained_s = median(_batches(sampler, 3 * count, _MEASURING_S))
+        return sustained_s if is_capped() else None
+
+
+def _batches(sampler: Sampler, count: int, span_s: float) -> list[float]:
+    """The median of each."""
+    medians_s, end = list[float](), time.perf_counter() + span_s
+    while not medians_s or time.perf_counter() < end:
+        medians_s.append(median(sampler.take(min(count, _LARGEST_BATCH)).spans_s))
+    return medians_s
