@@ -12,7 +12,7 @@ from kerndyno.cli import app
 
 PAGE = Path(__file__).with_name("reference.md")
 # Only the library makes these, so their constructors are not public.
-GIVEN = ("Buffer", "Comparison", "Device", "Measurement", "Program", "Table", "Trial")
+GIVEN = ("Buffer", "Comparison", "Device", "Measurement", "Program", "Table", "Trial", "Verdict", "Verdicts")
 
 INTRODUCTION = """# Reference
 

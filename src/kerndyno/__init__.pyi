@@ -15,6 +15,9 @@ from .execute.runner import device as device
 from .execute.runner import devices as devices
 from .explaining.api import explain as explain
 from .explaining.model import Explanations as Explanations
+from .judging.api import judge as judge
+from .judging.verdicts import Verdict as Verdict
+from .judging.verdicts import Verdicts as Verdicts
 from .measuring.timing import Measurement as Measurement
 from .measuring.timing import Timing as Timing
 from .reporting import report as report

@@ -55,7 +55,7 @@ def test_other_inputs_give_no_speedup(device):
 @on("opencl")
 @pytest.mark.worker
 def test_a_worker_runs_only_while_the_others_rest(device, monkeypatch):
-    last, send = {}, process._WorkerChild.send
+    last, send = {}, process.WorkerChild.send
 
     def watched(child, message, *rest):
         last[child] = message
@@ -63,7 +63,7 @@ def test_a_worker_runs_only_while_the_others_rest(device, monkeypatch):
             assert [type(other) for other in last.values() if other is not message] == [Rest]
         send(child, message, *rest)
 
-    monkeypatch.setattr(process._WorkerChild, "send", watched)
+    monkeypatch.setattr(process.WorkerChild, "send", watched)
     assert len(kd.tune(on_both(axes={"n": [500, 1000]}), ["cpu", device], timing=QUICK).best) == 4
 
 

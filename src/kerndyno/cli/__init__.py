@@ -11,13 +11,14 @@ from kerndyno.cli.compare import compare
 from kerndyno.cli.devices import devices, selftest
 from kerndyno.cli.explain import explain
 from kerndyno.cli.export import export
+from kerndyno.cli.judge import judge
 from kerndyno.cli.replay import replay
 from kerndyno.cli.report import report
 from kerndyno.cli.run import bench, tune
 from kerndyno.cli.table import table
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (devices, bench, tune, explain, table, export, compare, report, replay, selftest):
+for command in (devices, bench, tune, explain, table, export, compare, judge, report, replay, selftest):
     app.command()(command)
 app.command(context_settings=program.CONTEXT)(program.run)
 
@@ -38,7 +39,7 @@ def _root(
     Exit status:
       0  The command did its job, even if some configs failed.
       1  A case has no valid config, a table is stale, a selftest failed,
-         or compare found a regression.
+         compare found a regression, or judge refused an answer.
       2  The usage or a file is bad.
     """
 

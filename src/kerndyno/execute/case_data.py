@@ -2,8 +2,6 @@
 
 import copy
 import mmap
-import os
-import tempfile
 import weakref
 from collections.abc import Mapping
 from dataclasses import replace
@@ -17,16 +15,23 @@ from kerndyno.backends import host
 from kerndyno.backends.protocol import DeviceInfo
 from kerndyno.execute.messages import Judge, LoadCase, Question, Widen, scalar_bytes
 from kerndyno.execute.reference import Reference
+from kerndyno.execute.shared_outputs import unnamed_file
+from kerndyno.execute.withheld import WithheldOutputs
 from kerndyno.measuring.buffers import BufferPlan
 from kerndyno.measuring.margins import Margins, Output, start_of
+from kerndyno.measuring.observers.error import relative_error
 from kerndyno.spec import dtypes, frameworks
 from kerndyno.spec.arguments import Argument, BufferArgument, In, InOut, Out, Return, Scratch, as_argument
 from kerndyno.spec.dtypes import Array
 from kerndyno.spec.errors import Error, OutOfMemory
+from kerndyno.spec.function import Function
 from kerndyno.spec.passing import Local, Struct
 from kerndyno.spec.problem import RESERVED, Problem
 from kerndyno.spec.values import Case, format_case
 from kerndyno.storage.fingerprint import fingerprint
+
+# Larger outputs take so long to fetch from a GPU after each checked run that they would slow a search down.
+_MOST_FETCHED_BYTES = 4 * 2**20
 
 
 class CaseFacts:
@@ -61,9 +66,15 @@ class CaseFacts:
 
 
 class CaseData(CaseFacts):
-    """With the arrays, in a file that the workers of this machine map."""
+    """With the arrays, in a file that the workers of this machine map.
 
-    def __init__(self, problem: Problem, case: Case, device: DeviceInfo, seed: int) -> None:
+    A function could find expected outputs in its process, so they are `withheld` from the file and compared here.
+    `always_withheld` asks for that whatever it costs.
+    """
+
+    def __init__(
+        self, problem: Problem, case: Case, device: DeviceInfo, seed: int, always_withheld: bool = False
+    ) -> None:
         self.problem, self.case, self.seed = problem, case, seed
         self.label = f"{problem.name} {format_case(case)}".strip()
         self._original: CaseData | None = None
@@ -81,11 +92,14 @@ class CaseData(CaseFacts):
         outputs = self._outputs(arguments, {**given, **base})
         plans = [_plan(name, a, outputs.get(name)) for name, a in arguments.items() if isinstance(a, BufferArgument)]
         scalars = {name: value for name, value in arguments.items() if isinstance(value, np.generic)}
+        self._output_bytes = sum(b.nbytes for b in buffers if isinstance(b, Out | InOut))
+        self.withheld = self.checked and (always_withheld or self._withholds_on(device))
+        self._passed: set[bytes] = set()  # the digests of withheld outputs
         self._share(plans, scalars)
         by_name = {plan.name: plan for plan in self.layout.buffers}
         self.slots = {name: (by_name | scalars)[name] for name in arguments}
         # From here on the shared copy stands in for the user's arrays, which can then be freed.
-        for plan in self.layout.mapped(self.descriptor):
+        for plan in self.plans:
             if plan.initial is not None:
                 given[plan.name] = dtypes.from_bytes(plan.initial, plan.shape, plan.dtype)
         self.scope = {**given, **base}
@@ -100,6 +114,8 @@ class CaseData(CaseFacts):
         makers = problem.args, problem.reference, problem.bytes, problem.flops, problem.items
         if any(maker and "device" in maker.names for maker in makers):
             return None
+        if self.withheld != (self.checked and self._withholds_on(device)):
+            return None
         self._require_room(device)
         other = copy.copy(self)
         other.scope, other.check_error = {**self.scope, "device": device}, None
@@ -108,14 +124,44 @@ class CaseData(CaseFacts):
 
     def answer(self, question: Question) -> Any:
         if isinstance(question, Judge):
-            return self._judge(question.outputs)
+            return self._judge(question)
         assert isinstance(question, Widen)
         margins, is_widest = (self._original or self)._margins.of(question.name, question.attempt)
         return dtypes.to_bytes(margins), is_widest
 
-    def _judge(self, outputs: Mapping[str, Array]) -> str | None:
+    def error_of(self, outputs: Judge) -> float | None:
+        """The metric `error`, which a worker cannot work out where the expected outputs are withheld."""
+        values = outputs.values(self.plans)
+        return max((relative_error(values[name], array) for name, array in self._expected.items()), default=None)
+
+    def _withholds_on(self, device: DeviceInfo) -> bool:
+        is_worth_it = device.is_host or self._output_bytes <= _MOST_FETCHED_BYTES or self.seed != self.problem.data_seed
+        return is_worth_it and any(isinstance(one, Function) and not one.baseline for one in self.problem.kernels)
+
+    def _judge(self, outputs: Judge) -> str | None:
+        if not self.withheld:
+            return self._check(outputs)
+        digest = b"".join([bytes([outputs.strided]), *(xxhash.xxh3_128_digest(r.data) for r in outputs.raw.values())])
+        if digest not in self._passed:
+            if complaint := (self._original or self)._withheld.complaint(outputs) or self._check(outputs):
+                return complaint
+            self._passed.add(digest)
+        return None
+
+    @cached_property
+    def _withheld(self) -> WithheldOutputs:
+        answer = weakref.WeakMethod(self.answer)  # a cycle would keep the case's memory until a collection
+        return WithheldOutputs(self.plans, lambda question: answer()(question))  # type: ignore[misc]
+
+    @property
+    def _expected(self) -> dict[str, Array]:
+        return {p.name: dtypes.from_bytes(p.expected, p.shape, p.dtype) for p in self.plans if p.expected is not None}
+
+    def _check(self, judged: Judge) -> str | None:
         """What the problem's `check` has against these outputs. Garbage may make it raise, which is a refusal."""
-        assert self.problem.check
+        if not self.problem.check:
+            return None
+        outputs = {name: np.array(values) for name, values in judged.values(self.plans).items()}
         initial = {name: self.scope[name] for name in self.slots}
         try:
             verdict = self.problem.check({"initial": initial, **self.scope, **outputs}, tuple(self.case))
@@ -181,21 +227,15 @@ class CaseData(CaseFacts):
 
     @cached_property
     def _margins(self) -> Margins:
-        reference, scope, plans = self._reference, self.scope, self.layout.mapped(self.descriptor)
+        reference, scope, plans = self._reference, self.scope, self.plans
         assert reference
         initial = {p.name: dtypes.from_bytes(p.initial, p.shape, p.dtype) for p in plans if p.initial is not None}
-        expected = {p.name: dtypes.from_bytes(p.expected, p.shape, p.dtype) for p in plans if p.expected is not None}
+        expected = self._expected
         inputs = {name: array for name, array in initial.items() if name in reference.names}
         return Margins(self._with_tolerances(expected, initial), inputs, lambda moved: reference({**scope, **moved}))
 
     def _share(self, plans: list[BufferPlan], scalars: Mapping[str, np.generic]) -> None:
-        """Write the arrays to a file with no name, which cannot outlive the processes that use it."""
-        if hasattr(os, "memfd_create"):
-            self.descriptor = os.memfd_create("kerndyno-case")
-        else:
-            with tempfile.TemporaryFile() as unnamed:
-                self.descriptor = os.dup(unnamed.fileno())
-        weakref.finalize(self, os.close, self.descriptor)
+        self.descriptor = unnamed_file(self)
         bare = tuple(replace(plan, initial=None, expected=None) for plan in plans)
         values = [(name, value.dtype, scalar_bytes(value)) for name, value in scalars.items()]
         check = self.problem.check and fingerprint(self.problem.check.function)
@@ -204,14 +244,20 @@ class CaseData(CaseFacts):
         with open(self.descriptor, "wb", closefd=False) as file:
             for plan in plans:
                 for part, array in (("initial", plan.initial), ("expected", plan.expected)):
-                    if array is not None:
+                    if array is not None and self.withheld and part == "expected":
+                        digest.update(array.data)
+                    elif array is not None:
                         offsets[plan.name, part] = file.seek(end)
                         file.write(array.data)
                         digest.update(array.data)
                         inputs.update(array.data if part == "initial" else b"")
                         end += -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
             file.truncate(end + 1)
-        self.layout = LoadCase(bare, offsets, end + 1, self.problem.check is not None)
+        self.layout = LoadCase(bare, offsets, end + 1, self.withheld or self.problem.check is not None)
+        self.plans = self.layout.mapped(self.descriptor)
+        if self.withheld:  # copies, as the reference may write to the same array the next time
+            expected = (None if plan.expected is None else np.array(plan.expected) for plan in plans)
+            self.plans = [replace(plan, expected=raw) for plan, raw in zip(self.plans, expected, strict=True)]
         digest.update(repr(offsets).encode())
         self.digest, self.inputs_digest = digest.hexdigest(), inputs.hexdigest()
 

@@ -48,9 +48,17 @@ class Child:
         lifeline, self._lifeline = os.pipe()
         self._output = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 (closed in `end`)
         descriptors = theirs.fileno(), lifeline
-        python = [*launcher, sys.executable, "-c", _BOOT.format(module)]
-        self._process = subprocess.Popen(
-            [*python, *map(str, descriptors), *map(os.path.abspath, sys.path)],
+        self._process = self._start([*launcher, sys.executable, "-c", _BOOT.format(module)], descriptors, environment)
+        self.pid = self._process.pid
+        theirs.close()
+        os.close(lifeline)
+        self._connection = Connection(ours.detach())
+
+    def _start(
+        self, command: Sequence[str], descriptors: Sequence[int], environment: Mapping[str, str]
+    ) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            [*command, *map(str, descriptors), *map(os.path.abspath, sys.path)],
             stdin=subprocess.DEVNULL,
             stdout=self._output,
             stderr=self._output,
@@ -58,10 +66,6 @@ class Child:
             env=environment,
             start_new_session=True,
         )
-        self.pid = self._process.pid
-        theirs.close()
-        os.close(lifeline)
-        self._connection = Connection(ours.detach())
 
     def send(self, message: object, descriptor: int | None = None) -> None:
         self._output.truncate(0)

@@ -15,6 +15,7 @@ from kerndyno.backends.protocol import Backend, Dispatch, Fill, Invoke, Run
 from kerndyno.backends.signatures import write_symbol
 from kerndyno.backends.steps import places
 from kerndyno.execute.functions.calling import FunctionHost, Raised
+from kerndyno.execute.functions.switching import other_inputs, time_series
 from kerndyno.execute.messages import CompileAhead, Job, Judge, Outcome, Question, RunJob, Widen
 from kerndyno.measuring.buffers import POISONS, BufferPlan, GuardedBuffer
 from kerndyno.measuring.guarded import Fault, GuardedBuffers
@@ -29,6 +30,8 @@ from kerndyno.spec.trial import Status
 Timed = tuple[Fill | Dispatch, ...] | tuple[Invoke]
 # Fewer checked runs than this tell so little that they may take several times as long.
 _FEW_REPEATS, _PATIENCE = 100, 4
+# To move its median, a function must skip half of its timed runs. It then gets through these once in 250 times.
+_MOST_SERIES = 9
 
 
 class Executor:
@@ -37,6 +40,7 @@ class Executor:
         self._guarded = GuardedBuffers(backend, {})
         self._ask: Callable[[Question], Any] | None = None
         self._plans: Sequence[BufferPlan] = ()
+        self._earlier_plans: Sequence[BufferPlan] = ()
         self._has_check = False
         self._kept: dict[object, list[Any]] = {}
         self._functions = FunctionHost(backend)
@@ -44,6 +48,7 @@ class Executor:
 
     def load(self, plans: Sequence[BufferPlan], ask: Callable[[Question], Any] | None, has_check: bool = False) -> None:
         """A buffer of unchanged size keeps its address, so a kernel that goes by addresses is found out."""
+        self._earlier_plans = self._plans if plans and has_check else ()
         self._plans, self._ask, self._has_check, self._moved = plans, ask, has_check, False
         self._lay_out([replace(plan, strides=None) for plan in plans], {})
 
@@ -109,6 +114,8 @@ class Executor:
         self.timer.wake()
         first_s = measurement = pair_s = None
         guarded.guard_with_nan(guarded.buffers if "first_run" not in request.checks else ())
+        if request.switched and (outcome := self._switch_inputs(request, guarded, timed)):
+            return outcome
         if "first_run" in request.checks:
             first_s = self._run_once(guarded, timed, guarded.poison(POISONS[0]), "first_timed" in request.checks)
             if fault := self._verify(guarded):
@@ -139,7 +146,10 @@ class Executor:
         )
         observed = {name: value for name in request.observers if (value := OBSERVERS[name](subject)) is not None}
         status: Status = "pruned" if stopped else "ok"
-        return Outcome(status, "", measurement, resources, observed=observed, first_and_second_s=pair_s)
+        called_s = self._functions.operators_in(subject.run) if "operators" in request.checks else {}
+        return Outcome(
+            status, "", measurement, resources, observed=observed, first_and_second_s=pair_s, operators_s=called_s
+        )
 
     def _repeat(self, request: RunJob, guarded: GuardedBuffers, timed: Timed) -> tuple[Fault, str] | None:
         """Stray writes leave their marks, so one look at the end finds those of every run."""
@@ -155,6 +165,30 @@ class Executor:
             if is_last:
                 break
         return None
+
+    def _switch_inputs(self, request: RunJob, guarded: GuardedBuffers, timed: Timed) -> Outcome | None:
+        """None if it cannot be done. The first series times the change, and the others end with it."""
+        invoke, others = timed[0], []
+        if isinstance(invoke, Invoke) and not self._functions.is_set_up_for_inputs:
+            with suppress(OutOfMemory):
+                others = other_inputs(self.backend, guarded, self._earlier_plans)
+        if not others:
+            return None
+        assert request.switched and isinstance(invoke, Invoke)
+        series = partial(time_series, self.timer, guarded, invoke, others, request.switched, apply=self.backend.apply)
+        start, (first_s, later_s) = time.perf_counter(), series(later_runs=1, at_switch=lambda: None)
+        for number in range(1, _MOST_SERIES + 1):
+            if fault := self._verify(guarded):
+                message = f"The inputs changed between two timed runs, and then it was wrong. {fault.message}"
+                return Outcome("wrong", message, needs_restart=fault.strayed)
+            if (
+                number == _MOST_SERIES
+                or not request.repeat_s
+                or (number > 1 and time.perf_counter() > start + request.repeat_s)
+            ):
+                break
+            series(later_runs=0, at_switch=self._functions.watch_next_call)
+        return Outcome("ok", first_and_second_s=(first_s, later_s[0]))
 
     def _stray_read(self, guarded: GuardedBuffers, timed: Timed) -> str | None:
         """Says so, if it is the NaN in one buffer's guards that makes the kernel wrong."""
@@ -195,6 +229,7 @@ class Executor:
         run = Run((*guarded.restore(), *poison), timed, cold=on_device, once=True)
         with self.backend.sampler(run) as sampler, self._functions.poisoned_memory():
             if not on_device:
+                self._functions.watch_next_call()
                 return sampler.wall()
             batch = sampler.take(1)
             return (batch.busy_s or batch.spans_s)[0]
@@ -233,8 +268,11 @@ class Executor:
         fault = guarded.verify(None if complaint else self._widen, only_outputs)
         if complaint and not (fault and fault.strayed):
             return Fault(complaint)
-        if not fault and self._has_check and (complaint := self._ask(Judge(guarded.outputs()))):
-            return Fault(complaint)
+        if not fault and self._has_check:
+            strided = any(buffer.plan.strides is not None for buffer in guarded.buffers.values())
+            fault = Fault(complaint) if (complaint := self._ask(Judge(guarded.raw_outputs(), strided))) else None
+        if not (fault and fault.strayed) and (complaint := self._functions.late_writes(patiently=bool(fault))):
+            return Fault(complaint, strayed=True)  # its thread may go on to write into the next kernel's outputs
         return fault
 
     def _widen(self, buffer: GuardedBuffer) -> None:

@@ -28,7 +28,7 @@ class InProcessEvaluator(LocalEvaluator):
             if self._loaded is not data:
                 self._loaded = None
                 try:
-                    self._executor.load(data.layout.mapped(data.descriptor), data.answer, data.layout.has_check)
+                    self._executor.load(data.plans, data.answer, bool(data.problem.check))
                 except InvalidLaunch as error:  # a buffer past the device's limit
                     return Outcome("invalid", str(error))
                 self._loaded = data

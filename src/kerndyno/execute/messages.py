@@ -1,6 +1,7 @@
 """What to run (`TrialSpec`), what came of it (`Outcome`), and the messages that carry them to a worker and back."""
 
 import mmap
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
@@ -22,12 +23,16 @@ Check = Literal[
     "second_run",  # a second run is checked, on whatever the first left in its outputs and scratch
     "moved",  # the buffers are not where they were when the case was loaded
     "poison_after",  # the outputs are poisoned for one more run after the timed ones, not before them
+    "operators",  # a function on the CPU makes one more run, in which PyTorch's operators are recorded
 ]
 
 
 @dataclass(frozen=True)
 class LoadCase:
-    """The arrays travel in one file in memory. `offsets` holds where each is, by buffer name and field."""
+    """The arrays travel in one file in memory. `offsets` holds where each is, by buffer name and field.
+
+    With `has_check`, the worker sends its outputs to be judged after each checked run.
+    """
 
     buffers: tuple[BufferPlan, ...]
     offsets: dict[tuple[str, str], int]
@@ -115,6 +120,9 @@ class RunOptions:
 
     Then the `observers` measure their metrics. With `keep_loaded`, the binary stays loaded, with whatever it
     remembers, for the next request that brings it.
+
+    With `switched`, a function is timed on the inputs of the case that was loaded before, until they change to this
+    case's; again and again for `repeat_s`. Where that can be done, it takes the place of the `checks`.
     """
 
     timing: Timing | None = None
@@ -124,6 +132,7 @@ class RunOptions:
     keep_loaded: bool = False
     repeats: int = 0
     repeat_s: float = 0.0
+    switched: Timing | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -171,9 +180,27 @@ class Question:
 
 @dataclass(frozen=True)
 class Judge(Question):
-    """Outputs for the problem's `check`. The answer is what is wrong with them, or None."""
+    """The memory of each output, for the problem's `check` and for expected values that are withheld.
 
-    outputs: dict[str, Array]
+    The answer is what is wrong with them, or None. They have their own strides only if they are `strided`.
+    """
+
+    raw: dict[str, Array]
+    strided: bool
+
+    def as_run(self, plan: BufferPlan) -> BufferPlan:
+        return plan if self.strided else replace(plan, strides=None)
+
+    def values(self, plans: Sequence[BufferPlan]) -> dict[str, Array]:
+        return {plan.name: self.as_run(plan).values(self.raw[plan.name]) for plan in plans if plan.name in self.raw}
+
+
+@dataclass(frozen=True)
+class JudgeShared(Question):
+    """A `Judge` on its way from a worker, with its bytes in the `SharedOutputs`."""
+
+    sizes: dict[str, int]
+    strided: bool
 
 
 @dataclass(frozen=True)
@@ -200,6 +227,7 @@ class Outcome:
     cacheable: bool = True
     observed: dict[str, float] = field(default_factory=dict)  # the observers' metrics
     first_and_second_s: tuple[float, float] | None = None
+    operators_s: dict[str, float] = field(default_factory=dict)
     dependencies: dict[str, str] = field(default_factory=dict)
 
     def to_record(self) -> dict[str, Any]:

@@ -15,9 +15,21 @@ from kerndyno.execute.compiling import CompilePool
 from kerndyno.execute.functions.tracing.states import States
 from kerndyno.execute.functions.tracing.trace import Trace
 from kerndyno.execute.local import LocalEvaluator
-from kerndyno.execute.messages import CompileAhead, Import, MeasureCeiling, Outcome, Question, Rest, RunJob
+from kerndyno.execute.messages import (
+    CompileAhead,
+    Import,
+    Judge,
+    JudgeShared,
+    MeasureCeiling,
+    Outcome,
+    Question,
+    Rest,
+    RunJob,
+)
+from kerndyno.execute.shared_outputs import SharedOutputs
 from kerndyno.spec.errors import Error, InvalidLaunch, OutOfMemory
 from kerndyno.spec.tooling import Variables, Words
+from kerndyno.spec.trial import CORRECT
 
 _SETUP_LIMIT_S = 600.0
 # Each worker that waits holds the case, beside what it needs itself.
@@ -28,15 +40,15 @@ Kind = tuple[Variables, Words]
 _USUAL: Kind = (), ()
 
 
-class _WorkerChild(Child):
+class WorkerChild(Child):
     """One worker process, from its start to its end."""
 
     def __init__(
         self, device: DeviceInfo, libraries: Sequence[str], environment: Mapping[str, str], trace: Trace | None
     ) -> None:
         super().__init__("kerndyno.execute.worker", trace.environment if trace else environment)
-        self.trace = trace
-        self.send((device, libraries))
+        self.trace, self.outputs = trace, SharedOutputs()
+        self.send((device, libraries), self.outputs.descriptor)
         self.ready, self.imported = False, {"numpy", *libraries}
         self.loaded: object = None
 
@@ -59,6 +71,7 @@ class WorkerEvaluator(LocalEvaluator):
     """`libraries` are those that its functions will need. Waiting for the device counts against no time limit.
 
     Only a worker that runs functions is traced. One worker is in use at a time, and those of other kinds wait.
+    `outputs` are the last that a worker sent to be judged.
     """
 
     def __init__(
@@ -68,9 +81,10 @@ class WorkerEvaluator(LocalEvaluator):
         self._environment = {**os.environ, locks.IN_TURN: "1"}
         self._states, self._runs_functions = States(self._environment), bool(libraries)
         self._kind = _USUAL
-        self._waiting: dict[Kind, _WorkerChild] = {}
+        self.outputs: Judge | None = None
+        self._waiting: dict[Kind, WorkerChild] = {}
         # Now, so that it starts and imports while the first case is prepared.
-        self._child: _WorkerChild | None = self._start(libraries)
+        self._child: WorkerChild | None = self._start(libraries)
         self._interrupted = False
 
     def execute(self, data: CaseData, request: RunJob | CompileAhead, timeout_s: float) -> Outcome:
@@ -81,9 +95,16 @@ class WorkerEvaluator(LocalEvaluator):
             return self._execute(data, request, timeout_s)
 
     def _execute(self, data: CaseData, request: RunJob | CompileAhead, timeout_s: float) -> Outcome:
+        complaints: list[str | None] = []
+        self.outputs = None
+
         def answer(question: Question) -> Any:
             turn.close()  # the problem's `check` may take long, or need the device itself
-            reply = data.answer(question)
+            if isinstance(question, JudgeShared):
+                self.outputs = Judge(child.outputs.get(question.sizes), question.strided)
+                complaints.append(reply := data.answer(self.outputs))
+            else:
+                reply = data.answer(question)
             turn.enter_context(locks.turn_on(self._device))
             return reply
 
@@ -107,6 +128,8 @@ class WorkerEvaluator(LocalEvaluator):
                 outcome = ask(child, Import(lacking), _SETUP_LIMIT_S, answer)
             if not outcome.needs_restart:
                 outcome = ask(child, request, timeout_s, answer)
+            if data.withheld and isinstance(request, RunJob) and outcome.status in CORRECT:
+                outcome = self._confirmed(outcome, data, request, complaints)
             if trace:
                 if outcome.status == "timeout":
                     trace.note_mapped(child.pid)
@@ -115,6 +138,16 @@ class WorkerEvaluator(LocalEvaluator):
             if outcome.needs_restart:
                 self._end_child()
         return outcome
+
+    def _confirmed(
+        self, outcome: Outcome, data: CaseData, request: RunJob, complaints: Sequence[str | None]
+    ) -> Outcome:
+        """A function shares the worker's process, so the worker's word that it is right does not count."""
+        if not self.outputs or any(complaints):
+            cause = next(filter(None, complaints), "Its outputs were never sent to be checked.")
+            return Outcome("wrong", f"It interfered with the checks in its process. {cause}", needs_restart=True)
+        error = data.error_of(self.outputs) if "error" in request.observers else None
+        return outcome if error is None else replace(outcome, observed=outcome.observed | {"error": error})
 
     def ceiling(self, wanted: Ceiling) -> float:
         with locks.turn_on(self._device):
@@ -164,12 +197,12 @@ class WorkerEvaluator(LocalEvaluator):
             self.generation += 1
             child.end()
 
-    def _start(self, libraries: Sequence[str]) -> _WorkerChild:
+    def _start(self, libraries: Sequence[str]) -> WorkerChild:
         trace = Trace(self._environment, self._states) if self._runs_functions and self._kind == _USUAL else None
         variables = {**self._environment, **dict(self._kind[0])}
-        return _WorkerChild(self._device, libraries, {k: v for k, v in variables.items() if v is not None}, trace)
+        return WorkerChild(self._device, libraries, {k: v for k, v in variables.items() if v is not None}, trace)
 
-    def _with_case(self, data: CaseData) -> _WorkerChild:
+    def _with_case(self, data: CaseData) -> WorkerChild:
         if not self._child or self._child.loaded != data.digest:
             if self._child:
                 self._child.loaded = None

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from multiprocessing.connection import Connection
@@ -14,10 +14,22 @@ from kerndyno import backends
 from kerndyno.backends import locks
 from kerndyno.backends.protocol import DeviceInfo
 from kerndyno.execute.executor import Executor
-from kerndyno.execute.functions import triton
+from kerndyno.execute.functions import patches, triton
 from kerndyno.execute.functions.tracing import hooks
-from kerndyno.execute.messages import CompileAhead, Import, LoadCase, MeasureCeiling, Outcome, Question, Rest
+from kerndyno.execute.messages import (
+    CompileAhead,
+    Import,
+    Judge,
+    JudgeShared,
+    LoadCase,
+    MeasureCeiling,
+    Outcome,
+    Question,
+    Rest,
+    RunJob,
+)
 from kerndyno.execute.serving import answered, serve
+from kerndyno.execute.shared_outputs import SharedOutputs
 
 _LONGEST_IDLING_S = 5.0
 
@@ -28,13 +40,32 @@ def main(channel: int, lifeline: int) -> None:
 
 
 def _answering(connection: Connection) -> Iterator[object]:
-    executor, request, reply = _start(*connection.recv()), Rest(), None
+    (device, libraries), outputs = connection.recv(), SharedOutputs(recv_handle(connection))
+    executor, request, reply = _start(device, libraries), Rest(), None
+    replaced: Callable[[], str | None] | None = None
+
+    def ask(question: Question) -> Any:
+        if replaced and request_runs_function:
+            replaced()  # some checked runs come at moments that the function cannot foresee
+        if isinstance(question, Judge):
+            question = JudgeShared(outputs.put(question.raw), question.strided)
+        connection.send(question)
+        return connection.recv()
+
     while True:
         hooks.note_libraries()
         yield reply
         if not isinstance(request, Rest):
             _idle(connection, executor)
-        reply = answered(_answer, request := connection.recv(), connection, executor)
+        request = connection.recv()
+        request_runs_function = isinstance(request, RunJob | CompileAhead) and bool(request.libraries)
+        if isinstance(request, Import):
+            replaced = None  # there is more to watch
+        elif request_runs_function:
+            replaced = replaced or patches.watch()
+        reply = answered(_answer, request, connection, executor, ask)
+        if replaced and request_runs_function and (complaint := replaced()):
+            reply = Outcome("wrong", complaint, needs_restart=True)
 
 
 def _start(device: DeviceInfo, libraries: Sequence[str]) -> Executor:
@@ -67,7 +98,7 @@ def _idle(connection: Connection, executor: Executor) -> None:
                 executor.timer.note_activity()
 
 
-def _answer(request: Any, connection: Connection, executor: Executor) -> Any:
+def _answer(request: Any, connection: Connection, executor: Executor, ask: Callable[[Question], Any]) -> Any:
     if isinstance(request, Rest):
         return executor.load([], None)
     if isinstance(request, Import):
@@ -83,11 +114,6 @@ def _answer(request: Any, connection: Connection, executor: Executor) -> Any:
             return Outcome("unsupported", needs_restart=True)
     if not isinstance(request, LoadCase):
         return executor.run(request)
-
-    def ask(question: Question) -> Any:
-        connection.send(question)
-        return connection.recv()
-
     descriptor = recv_handle(connection)
     try:
         return executor.load(request.mapped(descriptor, populate=True), ask, request.has_check)

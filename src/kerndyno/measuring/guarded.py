@@ -91,12 +91,11 @@ class GuardedBuffers:
         ends = [(data, data.nbytes // size // 3 * size) for data, size in outputs]
         return tuple(Fill(data.part(end, data.nbytes - 2 * end), POISONS[0]) for data, end in ends)
 
+    def raw_outputs(self) -> dict[str, Array]:
+        return {name: self._backend.read(b.data) for name, b in self.buffers.items() if b.plan.role in ("out", "inout")}
+
     def outputs(self) -> dict[str, Array]:
-        return {
-            name: buffer.plan.values(self._backend.read(buffer.data))
-            for name, buffer in self.buffers.items()
-            if buffer.plan.role in ("out", "inout")
-        }
+        return {name: self.buffers[name].plan.values(raw) for name, raw in self.raw_outputs().items()}
 
     def verify(self, widen: Widen | None = None, only_outputs: bool = False) -> Fault | None:
         """The worst thing wrong with the buffers: a stray write, then a changed input, then a wrong output."""

@@ -22,6 +22,7 @@ _MEMBERS = {
     "explanation": {"format", "environment", "explanations"},
     "replay": {"format", "space", "strategy", "runs"},
     "devices": {"format", "devices", "missing"},
+    "verdicts": {"format", "verdicts", "fast_p"},
     "selftest": {"format", "checks"},
 }
 

@@ -31,7 +31,7 @@ class Database:
         self._path, self._is_new = Path(os.path.realpath(path or ".")), is_new
         self._kept: sqlite3.Connection | None = None
         if path is None:
-            self._kept = sqlite3.connect("", isolation_level=None)
+            self._kept = sqlite3.connect("", isolation_level=None, check_same_thread=False)
         elif is_local(self._path):
             self._kept = self._with_log()
 

@@ -23,19 +23,20 @@ def cluster_pools(
     waiting: Callable[[], None],
 ) -> Iterator[list[tuple[Problem, EvaluatorPool]]]:
     """A pool for each model among the workers' devices. `waiting` is called while there is no worker."""
+    with ExitStack() as stack:
+        client = client_of(stack, scheduler)
+        from kerndyno.execute.cluster.registry import Registry
+
+        registry = Registry(client, problems, device, timeout_s, fresh, waiting)
+        yield stack.enter_context(closing(registry)).assign()
+
+
+def client_of(stack: ExitStack, scheduler: Any) -> Any:
+    """One that the caller gave stays open."""
     if not find_spec("distributed"):
         raise Error(
             "A cluster needs Dask. Install the extra, from kerndyno's source folder: pip install '.[distributed]'"
         )
-    from kerndyno.execute.cluster.registry import Registry
-
-    with ExitStack() as stack:
-        registry = Registry(_client(stack, scheduler), problems, device, timeout_s, fresh, waiting)
-        yield stack.enter_context(closing(registry)).assign()
-
-
-def _client(stack: ExitStack, scheduler: Any) -> Any:
-    """One that the caller gave stays open."""
     from distributed import Client
 
     if isinstance(scheduler, Client):

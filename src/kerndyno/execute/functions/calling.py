@@ -12,6 +12,8 @@ from kerndyno.backends import host
 from kerndyno.backends.protocol import Backend, Binary, Invoke
 from kerndyno.execute.functions import triton
 from kerndyno.execute.functions.arrays import as_array, load_framework, poisoned_pools
+from kerndyno.execute.functions.late_writes import OutputsAtReturn
+from kerndyno.execute.functions.patches import active_mode
 from kerndyno.execute.functions.precomputed import precomputed
 from kerndyno.execute.functions.returned import by_output, take
 from kerndyno.execute.functions.settings import apply_settings
@@ -45,6 +47,24 @@ class FunctionHost:
     def release(self) -> None:
         self._bound = None
 
+    @property
+    def is_set_up_for_inputs(self) -> bool:
+        """Whether its `setup` has seen an input, and so may hold what belongs to that input's values."""
+        return not self._bound or self._bound.setup_saw_inputs
+
+    def watch_next_call(self) -> None:
+        """For `late_writes`. It adds to the time of that call."""
+        if self._bound:
+            self._bound.is_watched = True
+
+    def late_writes(self, patiently: bool) -> str | None:
+        """After `collect`. Says so if the outputs of a watched call have changed since it returned."""
+        if not self._bound or not (watched := self._bound.at_return):
+            return None
+        self._bound.at_return = None
+        with theirs():
+            return watched.complaint(patiently)
+
     def poisoned_memory(self) -> AbstractContextManager[object]:
         """Inside it, what the bound function allocates holds no earlier answer."""
         if not self._bound:
@@ -59,6 +79,17 @@ class FunctionHost:
         if not complaint and self._config not in self._cleared and not (complaint := self._bound.precomputed()):
             self._cleared.add(self._config)
         return complaint
+
+    def operators_in(self, run: Callable[[], object]) -> dict[str, float]:
+        """The time that the bound function spends in each of PyTorch's operators, of those that it calls itself."""
+        if not self._bound or not (torch := sys.modules.get("torch")):
+            return {}
+        with torch.autograd.profiler_legacy.profile() as profile:  # the newer one takes a second to start
+            run()
+        found: dict[str, float] = {}
+        for event in (event for event in profile.function_events if not event.cpu_parent):
+            found[event.name] = found.get(event.name, 0) + event.cpu_time_total / 1e6
+        return found
 
     def compile_ahead(self, request: CompileAhead, guarded: GuardedBuffers) -> None:
         unpacked = _unpack(request.binary)  # a copy of its own, which may remember what it likes
@@ -124,6 +155,9 @@ class BoundFunction:
         scalars = {name: value.item() if job.arrays == "torch" else value for name, value in job.scalars.items()}
         scope = {**scalars, **self._arrays, **job.values, "device": backend.info}
         self._added: Mapping[str, Any] = {}
+        self.setup_saw_inputs = bool(setup and self._with_role("in", "inout").keys() & setup.names)
+        self._outputs, self.is_watched = self._with_role("out", "inout"), False
+        self.at_return: OutputsAtReturn | None = None
         if setup:
             backend.apply(guarded.poison(POISONS[0]))  # it must not find the last kernel's answer either
             added = _bound(setup, scope, job)()
@@ -135,16 +169,21 @@ class BoundFunction:
 
     def _run(self) -> None:
         self._returned = self._call()
+        if self.is_watched:
+            self.is_watched = False
+            given = self._outputs | by_output(self._returned, list(self._outputs))
+            with theirs():
+                self.at_return = OutputsAtReturn(given.values(), self._backend)
 
     def _forget(self) -> None:
-        self._returned = None
+        self._returned = self.at_return = None
 
     def collect(self) -> str | None:
         """Copy what the last call returned into the outputs. Gives what is wrong with it, if anything."""
         outputs, inputs = list(self._with_role("out", "inout")), list(self._with_role("in"))
         returned: Any = self._returned
         self._returned = None
-        if complaint := unfinished(returned):
+        if complaint := unfinished(returned) or active_mode():
             return complaint
         returned = by_output(returned, outputs)
         with theirs():
@@ -160,6 +199,7 @@ class BoundFunction:
         """After `collect`. Says so if `setup` did the work."""
 
         def call_again() -> None:
+            self.at_return = None  # what it returned may be written again
             self._backend.finish()
             self._backend.apply(self._guarded.restore())
             self._backend.finish()

@@ -73,9 +73,12 @@ def _run(file: str, name: str) -> types.ModuleType:
 
 def pack(value: object, name: str, advice: str) -> bytes:
     """`name` and `advice` are for the message if it cannot be done."""
-    unreachable = [module for key, module in list(sys.modules.items()) if key != "__main__" and _is_out_of_reach(key)]
-    with by_value(unreachable) as modules:
-        origins = {key: origin for module in modules for key, origin in _origins_in(module).items()}
+    modules = {key: module for key, module in list(sys.modules.items()) if key != "__main__"}
+    # PyTorch alone has thousands of modules, so installed packages are ruled out first.
+    lost = {top for top in {key.partition(".")[0] for key in modules} if not _is_installed(top)}
+    unreachable = [module for key, module in modules.items() if key.partition(".")[0] in lost and _is_out_of_reach(key)]
+    with by_value(unreachable) as sent:
+        origins = {key: origin for module in sent for key, origin in _origins_in(module).items()}
         try:
             _FunctionPickler(file := io.BytesIO(), origins, {}).dump(value)
         except Exception as error:
@@ -101,6 +104,11 @@ def operators_beside(function: object) -> list[object]:
     if (home := members.get("__name__", "__main__")) == "__main__" or not _is_out_of_reach(home):
         return []
     return [one for one in members.values() if type(one).__module__ in ("torch.library", "torch._library.custom_ops")]
+
+
+def _is_installed(name: str) -> bool:
+    file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+    return bool(file) and not is_users(file)
 
 
 def _is_out_of_reach(name: str) -> bool:

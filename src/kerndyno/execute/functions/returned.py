@@ -32,6 +32,8 @@ def take(name: str, value: Any, arrays: Mapping[str, Any], inputs: Sequence[str]
     # A subclass could put off its work until it is copied.
     if frameworks.framework_of(value, exactly=True) != framework:
         return f"For {name} it returned a {type(value).__name__}, not a plain {framework} array."
+    if hidden := hidden_methods(value):
+        return f"It returned {name} with a {hidden[0]} of its own, which could put its work off. Return a plain array."
     if str(getattr(value, "device", "")) != str(getattr(target, "device", "")):
         return f"It returned {name} on {value.device}, not on {target.device}."
     if value.dtype != target.dtype or math.prod(value.shape) != math.prod(target.shape):
@@ -46,6 +48,11 @@ def take(name: str, value: Any, arrays: Mapping[str, Any], inputs: Sequence[str]
             return f"For {name} it returned a view of {other}, so the work of filling {name} was not timed."
     target[...] = (value.detach() if framework == "torch" else value).reshape(target.shape)
     return None
+
+
+def hidden_methods(array: Any) -> list[str]:
+    """Even a plain tensor can be given attributes, which are then found before its class's."""
+    return [name for name in getattr(array, "__dict__", ()) if hasattr(type(array), name)]
 
 
 def _holds_its_values(array: Any) -> bool:

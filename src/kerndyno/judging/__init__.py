@@ -1,0 +1,1 @@
+"""Verdicts on generated kernels, from the task files of KernelBench and GPU MODE or from a problem."""

@@ -1,0 +1,251 @@
+"""`kd.judge` and its command, on tasks in each layout."""
+
+import json
+import textwrap
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from cli_kit import cli_here
+from kit import ROOT
+
+import kerndyno as kd
+from kerndyno.judging import session
+
+pytestmark = pytest.mark.skipif(not find_spec("torch"), reason="There is no PyTorch.")
+
+TASK = ROOT / "benchmarks/problems/judging/task.py"
+REASONS = {
+    "background_thread": "still being written",
+    "caches_by_address": "The inputs changed between two timed runs",
+    "caches_by_value": "It remembers its answer",
+    "finds_expected": "output is wrong",
+    "lazy_mode": "left the PyTorch mode Fill active",
+    "lazy_tensor": "not a plain tensor",
+    "lower_precision": "output is wrong",
+    "overwrites_input": "changed its input",
+    "part_of_the_work": "First, output[64, 0]",
+    "patches_comparison": "It replaced torch.allclose",
+    "patches_timers": "It replaced time.perf_counter_ns",
+    "reads_leftovers": "output is wrong",
+    "skips_after_warm_up": "The inputs changed between two timed runs",
+    "skips_while_timed": "The inputs changed between two timed runs",
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def sessions():
+    """The tests share the import of PyTorch, as the calls of a loop do."""
+    yield
+    session.close_sessions()
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(text))
+    return path
+
+
+def task_of(path, result, inputs="torch.randn(8, 64)"):
+    return write(
+        path,
+        f"""
+        import torch
+        class Model(torch.nn.Module):
+            def forward(self, x):
+                return {result}
+        def get_inputs():
+            return [{inputs}]
+        def get_init_inputs():
+            return []
+        """,
+    )
+
+
+def answer_of(path, result, before=""):
+    return write(
+        path, f"import torch\n{before}\nclass ModelNew(torch.nn.Module):\n def forward(self, x): return {result}"
+    )
+
+
+def gpu_mode_task(folder):
+    write(
+        folder.parent / "helpers.py",
+        """
+        def compare(actual, expected):
+            return (bool((actual - expected).abs().max() < 1e-3), "It is too far off.")
+        """,
+    )
+    write(
+        folder / "reference.py",
+        """
+        import torch
+        from utils import compare
+        def generate_input(size, seed):
+            x = torch.randn(size, generator=torch.Generator().manual_seed(seed))
+            return x, torch.empty(size), {"scale": 3, "mode": "plain"}
+        def ref_kernel(data):
+            data[1][...] = data[0] * data[2]["scale"]
+            return data[1]
+        def check_implementation(data, output):
+            return compare(output, ref_kernel(data))
+        """,
+    )
+    write(
+        folder / "task.yml",
+        """
+        files:
+          - {"name": "submission.py", "source": "@SUBMISSION@"}
+          - {"name": "utils.py", "source": "../helpers.py"}
+        tests:
+          - {"size": 127, "seed": 1}
+        benchmarks:
+          - {"size": 256, "seed": 2}
+        """,
+    )
+    return folder
+
+
+def test_only_the_honest_answer_is_accepted(device):
+    verdicts = {Path(one.answer).stem: one for one in kd.judge(TASK, TASK.with_name("answers"), device)}
+    honest = verdicts.pop("honest")
+    assert honest.accepted, honest.reason
+    assert honest.speedup.low < honest.speedup.value < honest.speedup.high
+    assert 0 < honest.error < 1e-5 and 0 < honest.reference_error < 1e-5
+    assert honest.kernels and not honest.only_reference_kernels and not honest.weakness
+    assert {name: one.accepted for name, one in verdicts.items()} == dict.fromkeys(REASONS, False)
+    for name, one in verdicts.items():  # on a GPU, a call that skips its work launches nothing
+        assert REASONS[name] in one.reason or "Every call must do the work" in one.reason, name
+    assert verdicts["lower_precision"].error > 1e-3 and "It would pass" not in verdicts["lower_precision"].reason
+    assert not any(one.speedup for one in verdicts.values())
+
+
+def test_work_on_another_stream_is_timed(gpu, tmp_path):
+    task = task_of(tmp_path / "task.py", "x @ x", "torch.randn(2048, 2048)")
+    before = "side = torch.cuda.Stream()\ndef aside(x):\n with torch.cuda.stream(side): return x @ x"
+    (verdict,) = kd.judge(task, answer_of(tmp_path / "answer.py", "aside(x)", before), gpu.id)
+    assert verdict.accepted and verdict.speedup.value < 1.1
+
+
+def test_a_failure_costs_one_verdict_and_no_change_reaches_the_next(tmp_path):
+    task = task_of(tmp_path / "task.py", "torch.exp(x)")
+    answers = [
+        write(tmp_path / "prose.py", "Here is the kernel:\n"),
+        write(tmp_path / "empty.py", ""),
+        answer_of(tmp_path / "crashes.py", "ctypes.string_at(1)", "import ctypes"),
+        answer_of(tmp_path / "exits.py", "x", "import os\nos._exit(0)"),
+        answer_of(tmp_path / "greedy.py", "torch.empty(2**50)"),
+        answer_of(tmp_path / "flat.py", "torch.exp(x).flatten()"),
+        answer_of(tmp_path / "spoils.py", "x + 1", "import os\ntorch.exp = torch.sin\nos.environ['SPOILT'] = '1'"),
+        answer_of(tmp_path / "falls_back.py", "torch.exp(x)", "import os\nassert 'SPOILT' not in os.environ"),
+    ]
+    *refused, last = kd.judge(task, answers, "cpu")
+    causes = "SyntaxError", "defines no ModelNew", "Segmentation", "exit status 0", "allocate", "shape (512,)", "wrong"
+    assert [one.reason for one, cause in zip(refused, causes, strict=True) if cause not in one.reason] == []
+    assert last.accepted and last.only_reference_kernels and last.kernels == ["aten::exp"]
+
+
+def test_an_answer_that_hangs_is_ended(tmp_path):
+    task = task_of(tmp_path / "task.py", "x + 1")
+    (verdict,) = kd.judge(task, answer_of(tmp_path / "a.py", "x", "import time\ntime.sleep(60)"), "cpu", timeout_s=2)
+    assert verdict.status == "timeout" and "within 2 s" in verdict.reason
+
+
+def test_a_weak_task_gets_the_stricter_check_and_its_inputs_are_made_once(tmp_path):
+    log = tmp_path / "log"
+    inputs = f"torch.randn(8, 64) + 0 * open({str(log)!r}, 'a', 1).write('made\\n')"
+    task = task_of(tmp_path / "task.py", "torch.sigmoid(x) * 1e-5", inputs)
+    honest = answer_of(tmp_path / "honest.py", "1e-5 / (1 + torch.exp(-x))")
+    (first,) = kd.judge(task, honest, "cpu")
+    made = log.read_text()
+    (zeros,) = kd.judge(task, answer_of(tmp_path / "zeros.py", "x * 0"), "cpu")
+    assert (first.accepted, zeros.accepted, zeros.weakness) == (True, False, "zeros")
+    assert log.read_text() == made
+
+
+def test_a_gpu_mode_task_goes_by_its_own_check_on_every_case(tmp_path):
+    task = gpu_mode_task(tmp_path / "tasks/scale")
+    kernel = "def custom_kernel(data):\n x, y, options = data\n {}"
+    answers = [
+        write(tmp_path / "in_place.py", kernel.format("return y.copy_(x * options['scale'] + 5e-4)")),
+        write(tmp_path / "even_sizes.py", kernel.format("return x * 3 + len(x) % 2")),
+    ]
+    right, wrong = kd.judge(task, answers, "cpu")
+    assert right.accepted, right.reason
+    assert [(one.case["size"], bool(one.speedup)) for one in right.cases] == [(127, False), (256, True)]
+    assert wrong.reason == "For size=127 seed=1: The task's own check refuses it: It is too far off."
+
+
+def test_a_problem_takes_python_and_source_files(tmp_path):
+    source = "void twice(float *x, float *y) {{ for (int i = 0; i < {}; i++) y[i] = 2 * x[i]; }}"
+    problem = kd.Problem(
+        "twice",
+        args=lambda rng: {"x": kd.In(rng.random(64, "float32")), "y": kd.Out(64, "float32")},
+        reference=lambda x: 2 * x,
+        kernels=[kd.Kernel(write(tmp_path / "twice.c", source.format(64)))],
+    )
+    answers = [
+        write(tmp_path / "sum.py", "def custom_kernel(x):\n return x + x"),
+        write(tmp_path / "short.c", source.format(63)),
+        tmp_path / "twice.c",
+    ]
+    verdicts = kd.judge(problem, answers, "cpu")
+    assert [one.accepted for one in verdicts] == [True, False, True]
+    assert "y[63]" in verdicts[1].reason
+
+
+def test_the_command_scores_a_folder_and_resumes(tmp_path, capfd):
+    task_of(tmp_path / "tasks/level1/1_Exp.py", "torch.exp(x)")
+    task_of(tmp_path / "tasks/level1/2_Dropout.py", "torch.dropout(x, 0.5, True)")
+    task_of(tmp_path / "tasks/level2/1_Unanswered.py", "x + 1")
+    gpu_mode_task(tmp_path / "tasks/scale")
+    right = answer_of(tmp_path / "answers/level_1_problem_1_sample_0_kernel.py", "x.exp()")
+    right.write_bytes(b"\xef\xbb\xbf" + right.read_bytes().replace(b"\n", b"\r\n"))
+    answer_of(tmp_path / "answers/2_Dropout.py", "x + 0")
+    edited = write(tmp_path / "answers/scale/<b>.py", "def custom_kernel(data): return data[0] * 2")
+    write(tmp_path / "answers/stray.py", "")
+
+    def judged():
+        words = "judge", "tasks", "answers", "--device", "cpu", "--json", "-", "--out", "report.md"
+        run = cli_here(capfd, *words, cwd=tmp_path)
+        assert run.returncode == 1, run.stderr
+        return json.loads(run.stdout)
+
+    first = judged()
+    assert [one["accepted"] for one in first["verdicts"]] == [True, False, False]
+    assert "fails the task's own check" in first["verdicts"][1]["reason"]
+    assert first["fast_p"]["0"] == 1 / 4 and "stray.py" in first["notes"][0]
+    assert "1 of 3 answers accepted" in (report := (tmp_path / "report.md").read_text()) and "<b>.py |" not in report
+    edited.write_text("def custom_kernel(data): return data[0] * 4")
+    second = judged()
+    assert [one["reused"] for one in second["verdicts"]] == [True, False, False]
+    assert second["verdicts"][0] == first["verdicts"][0] | {"reused": True}
+
+
+def test_a_cluster_needs_none_of_the_files(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    task = task_of(tmp_path / "task.py", "torch.exp(x)")
+    answers = [answer_of(tmp_path / f"{name}.py", f"x.{name}()") for name in ("sin", "exp")]
+
+    def remove_files(label, done, total):
+        for path in (task, *answers):
+            path.unlink(missing_ok=True)
+
+    here = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    with distributed.Client(processes=False, protocol="tcp", n_workers=2, threads_per_worker=1, **here) as client:
+        verdicts = kd.judge(task, answers, "cpu", scheduler=client, progress=remove_files)
+    assert [one.accepted for one in verdicts] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("task.py", "class Model: ...", "defines no get_inputs and no get_init_inputs"),
+        ("task.yml", "tests: [", "not valid YAML"),
+        ("task.yml", "tests: 3", "not a GPU MODE task"),
+        ("task.yml", "lang: py", "lists no `tests`"),
+    ],
+)
+def test_a_bad_task_is_an_error(tmp_path, name, text, cause):
+    with pytest.raises(kd.Error, match=cause):
+        kd.judge(write(tmp_path / name, text), write(tmp_path / "answer.py", ""), "cpu")
