@@ -47,13 +47,15 @@ def with_nvml():
     return joules / runs, joules / elapsed_s
 
 
+def shown(name, joules, watts):
+    print(f"{name:10} {joules * 1e3:8.2f} mJ {watts:6.1f} W")
+    return joules
+
+
 def main():
     print(kd.device("cuda:0").model)
-    readings = [with_kerndyno() for _ in range(RUNS)]
-    direct_j, direct_w = with_nvml()
-    for name, (joules, watts) in [*(("kerndyno", one) for one in readings), ("NVML loop", (direct_j, direct_w))]:
-        print(f"{name:10} {joules * 1e3:8.2f} mJ {watts:6.1f} W")
-    energies_j = [joules for joules, _ in readings]
+    energies_j = [shown("kerndyno", *with_kerndyno()) for _ in range(RUNS)]
+    direct_j = shown("NVML loop", *with_nvml())
     spread = (max(energies_j) - min(energies_j)) / statistics.median(energies_j)
     apart = max(abs(joules / direct_j - 1) for joules in energies_j)
     print(f"The five runs span {spread:.1%}, and the farthest is {apart:.1%} from the loop.")

@@ -118,6 +118,13 @@ def test_the_loops_for_a_gpu_compile(arch, name):
     assert b"kerndyno_ceiling" in binary.code and not binary.warnings
 
 
+def test_an_instruction_that_the_compiler_lacks_gives_no_ceiling():
+    pytest.importorskip("cuda.bindings")
+    from kerndyno.backends.cuda.ceilings import Loop
+
+    assert Loop({"LOAD": '"ld.future"'}, 1, 1).compile("sm_90a") is None
+
+
 def test_a_gpu_has_its_ceilings_in_order(gpu):
     backend = backends.api("cuda").open_device(backends.find("cuda"))
     memory, l2, l1, single, matrix = (

@@ -28,7 +28,12 @@ def table(*launches):
 
 def test_each_run_is_described_by_its_longest_kernel():
     longest = {"time_duration": "3,000", "dram_throughput": "85.5", "grid_size": "1,024", "pipe_tensor": "n/a"}
-    longest |= {"sectors_pipe_lsu_mem_global_op_ld": "320", "bytes_per_sector": "4", "bank_conflicts": "9"}
+    longest |= {
+        "sectors_pipe_lsu_mem_global_op_ld": "320",
+        "bytes_per_sector": "4",
+        "bank_conflicts": "9",
+        "ldgsts": "0",
+    }
     end = ("kerndyno_end", {})
     log = table(("fill", {"time_duration": "1,000"}), ("gemm", longest), end, end, ("cut_short", {}))
     (counters, launched, launches), empty = nsight.profiles(log)
@@ -42,10 +47,17 @@ def test_a_warp_that_reads_one_value_is_not_uncoalesced():
     assert profile.counters.sector_use == {"loads": 1.0, "stores": 1.0}
 
 
+def test_loads_beside_asynchronous_copies_are_not_uncoalesced():
+    half_each = {"sectors_pipe_lsu_mem_global_op_ld": "320", "bytes_per_sector": "16", "ldgsts": "5,120"}
+    (profile,) = nsight.profiles(table(("k", half_each), ("kerndyno_end", {})))
+    assert profile.counters.sector_use == {"loads": 1.0}
+
+
 def test_it_never_sets_the_clocks_and_says_why_it_has_no_counters():
     assert "--config-file off --clock-control none" in " ".join(nsight.command("ncu", Path("log"), True))
     assert "administrators" in nsight.complaint("==ERROR== ERR_NVGPUCTRPERM - The user does not have permission")
     assert nsight.complaint("==ERROR== Failed to prepare kernel.\n") == "Nsight Compute says: Failed to prepare kernel"
+    assert not nsight.complaint("==ERROR== The application returned an error code (1).")  # the probe knows more
 
 
 @pytest.mark.parametrize("is_allowed", [True, False])
@@ -66,12 +78,11 @@ def test_counters_reach_their_configs_or_else_the_reason_does(monkeypatch, is_al
         "kerndyno.backends.cuda.driver.multiprocessor_resources", lambda _: {**has, "reserved_shared_bytes": 0}
     )
     device, used = backends.find("cpu"), {"registers": 40, "shared_bytes": 0, "spill_bytes": 8, "local_bytes": 8}
-    examiner = SimpleNamespace(device=device, settings=Settings(), binary=lambda _: Binary(b"", []))
     spec = SimpleNamespace(binary=None, job=Job((JobStep(0, Call("k"), kd.Launch(4, 128), ()),), (), {}))
     first, second = (Facts(kd.Trial("p", "k", "cuda:0", "", {}, {}, "ok", resources=used), device) for _ in range(2))
-    with closing(on_cuda.CudaGatherer(examiner, counters=True, asm=False)) as gatherer:
+    with closing(on_cuda.CudaGatherer(device, Settings(), counters=True, asm=False)) as gatherer:
         for facts in (first, second):
-            gatherer.gather(Subject(None, spec, facts))
+            gatherer.gather(Subject(None, spec, facts), Binary(b"", []))
         gatherer.finish()
     assert (second.occupancy.threads, second.occupancy.spill_bytes) == (64 if is_allowed else 128, 8)
     if is_allowed:

@@ -87,6 +87,8 @@ def test_on_the_cpu(facts, limit, step):
         ({"moved": held(0.9, "memory")}, "memory", "fewer_bytes"),
         ({"counters": counters(0.85, sector_use={"loads": 0.125}), "moved": held(0.1, "memory")}, "memory", "coalesce"),
         ({"counters": counters(0.85, memory_bytes=9e7), "moved": held(0.3, "memory")}, "memory", "reuse"),
+        ({"counters": counters(0.8, L2=0.88), "moved": held(0.9, "memory")}, "memory", "fewer_bytes"),
+        ({"counters": counters(0.62, L2=0.88)}, "cache", "reuse"),
         ({"counters": counters(0.62, L1=0.9, bank_conflicts=0.92)}, "cache", "bank_conflicts"),
         ({"counters": counters(L2=0.7, local_share=0.9), "occupancy": launch(spill_bytes=700)}, "cache", "spills"),
         ({"counters": counters(L2=0.65, pipes={"matrix": 0.3})}, "cache", "reuse"),

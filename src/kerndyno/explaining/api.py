@@ -72,13 +72,24 @@ def explain(
             raise Error(f"No kernel of this run is named {kernel!r}. {suggest(str(kernel), {k.name for k in kernels})}")
         pins = [pinned_config(config, chosen)]
         pins += [{**pins[0], **pinned_config(against, chosen)}] if against else []
-        facts, notes = list[Facts](), left_out(examiners)
-        for examiner in examiners:
-            if names := [one.name for one in examiner.kernels if one in chosen]:
-                found, small = _gathered(examiner, names, pins, counters, asm)
-                notes += _sanitize(examiner, tuned, small) if sanitize else []
-                facts += found
+        busy = [one for one in examiners if any(kernel in chosen for kernel in one.kernels)]
+        gpus = {
+            id: stack.enter_context(closing(CudaGatherer(info, settings, counters, asm)))
+            for id, info in {one.device.id: one.device for one in busy if one.device.backend == "cuda"}.items()
+        }
+        examined, notes = list[tuple[Examiner, Facts, Work]](), left_out(examiners)
+        for examiner in busy:
+            names = [one.name for one in examiner.kernels if one in chosen]
+            found, small = _gathered(examiner, names, pins, gpus.get(examiner.device.id), asm)
+            notes += _sanitize(examiner, tuned, small) if sanitize else []
+            examined += [(examiner, *pair) for pair in found]
             examiner.close()
+        for gatherer in gpus.values():
+            gatherer.finish()
+        for examiner, one, done in examined:
+            if one.time_s:
+                examiner.hold_against_ceilings(one, done)  # only now, as the counters say which apply
+        facts = [one for _, one, _ in examined]
         if not facts:
             raise Error("There is nothing to explain: `where` allows no config for any case. Loosen a rule.")
         if against and len({(one.trial.kernel, work(one.trial), one.device.id) for one in facts}) == len(facts):
@@ -88,38 +99,31 @@ def explain(
 
 
 def _gathered(
-    examiner: Examiner, names: Sequence[str], pins: Sequence[Config], counters: bool, asm: bool
-) -> tuple[list[Facts], list[Subject]]:
+    examiner: Examiner, names: Sequence[str], pins: Sequence[Config], gpu: CudaGatherer | None, asm: bool
+) -> tuple[list[tuple[Facts, Work]], list[Subject]]:
     """All the facts, and the subjects that are small enough for the sanitizers. The data of the others is freed."""
     backend, found, small = examiner.device.backend, list[tuple[Facts, Work]](), list[Subject]()
     has_rivals = any(one.name in names and not one.baseline for one in examiner.kernels)
-    with ExitStack() as stack:
-        cuda = stack.enter_context(closing(CudaGatherer(examiner, counters, asm))) if backend == "cuda" else None
-        examiner.prefetch(examiner.problem.cases)
-        for case in examiner.problem.cases:
-            for subject in examiner.subjects(case, names, pins):
-                found.append((facts := subject.facts, Work.of(subject.data, subject.spec)))
-                small.append(subject)
-                if not facts.time_s or (facts.trial.baseline and has_rivals):
-                    facts.threads = facts.device.limits.get("threads", 1)
-                    continue
-                examiner.settings.report(f"Examining {subject.spec.name} for {subject.data.label}")
-                if cuda:
-                    cuda.gather(subject)
-                elif backend == "cpu":
-                    on_cpu.gather(examiner, subject, asm)
-                else:
-                    facts.missing.append(f"No counters: none are read on {backend}, so only the ceilings can tell.")
-                if asm:
-                    _add_command(examiner, subject)
-            most_bytes = max(_SANITIZED_BYTES, min((one.data.footprint_bytes for one in small), default=0))
-            small = [one for one in small if one.data.footprint_bytes <= most_bytes]
-        if cuda:
-            cuda.finish()
-    for facts, done in found:
-        if facts.time_s:
-            examiner.hold_against_ceilings(facts, done)  # only now, as the counters say which apply
-    return [facts for facts, _ in found], small
+    examiner.prefetch(examiner.problem.cases)
+    for case in examiner.problem.cases:
+        for subject in examiner.subjects(case, names, pins):
+            found.append((facts := subject.facts, Work.of(subject.data, subject.spec)))
+            small.append(subject)
+            if not facts.time_s or (facts.trial.baseline and has_rivals):
+                facts.threads = facts.device.limits.get("threads", 1)
+                continue
+            examiner.settings.report(f"Examining {subject.spec.name} for {subject.data.label}")
+            if gpu and (binary := examiner.binary(subject.spec)):
+                gpu.gather(subject, binary)
+            elif backend == "cpu":
+                on_cpu.gather(examiner, subject, asm)
+            else:
+                facts.missing.append(f"No counters: none are read on {backend}, so only the ceilings can tell.")
+            if asm:
+                _add_command(examiner, subject)
+        most_bytes = max(_SANITIZED_BYTES, min((one.data.footprint_bytes for one in small), default=0))
+        small = [one for one in small if one.data.footprint_bytes <= most_bytes]
+    return found, small
 
 
 def _add_command(examiner: Examiner, subject: Subject) -> None:

@@ -7,9 +7,11 @@ from kerndyno.display.text import count, format_share, format_time, times
 from kerndyno.explaining.facts import NEAR, Counters, Facts, Limit, Occupancy
 from kerndyno.explaining.verdict import NextStep, Verdict, at_ceiling_steps, batch_step, limit_of_level, near_ceiling
 
-# One load and one store from a cold cache already take about twice as long as an empty kernel.
-_FLOORS_PER_LAUNCH = 3.0
+# One load and one store from a cold cache already take two or three times as long as an empty kernel.
+_FLOORS_PER_LAUNCH = 4.0
 _FULL = 0.8
+# All of the memory's traffic passes through L2, which is therefore the limit only if it is this much busier.
+_L2_LEAD = 0.15
 _STALLS = {
     "long_scoreboard": "global or local memory",
     "lg_throttle": "room in the queue for global memory",
@@ -19,6 +21,7 @@ _STALLS = {
     "membar": "a memory fence",
     "wait": "the result of the last instruction",
     "math_pipe_throttle": "a busy arithmetic unit",
+    "gmma": "the matrix units",
     "not_selected": "their turn",
     "branch_resolving": "a branch",
     "no_instruction": "the next instruction",
@@ -66,7 +69,7 @@ def _launch(facts: Facts) -> Verdict | None:
 
 
 def _by_counters(facts: Facts, counters: Counters) -> Verdict:
-    (level, traffic), (pipe, use) = _largest(counters.busy), _largest(counters.pipes)
+    (level, traffic), (pipe, use) = _busiest_level(counters), _largest(counters.pipes)
     if traffic >= max(use, NEAR):
         name = "The memory" if level == "memory" else "L1, with shared memory," if level == "L1" else level
         return Verdict(limit_of_level(level), f"{name} is {format_share(traffic)} busy, and no pipe over {use:.0%}.")
@@ -144,7 +147,7 @@ def _waste(facts: Facts) -> Iterator[NextStep]:
 
 
 def _for_limit(facts: Facts, counters: Counters, limit: Limit) -> Iterator[NextStep]:
-    (level, traffic), (pipe, use) = _largest(counters.busy), _largest(counters.pipes)
+    (level, traffic), (pipe, use) = _busiest_level(counters), _largest(counters.pipes)
     is_at_ceiling, busy = near_ceiling(facts) is not None, f"{level} is {format_share(traffic)} busy"
     if facts.computed and facts.computed.name.startswith("matrix") and counters.pipes.get("matrix", 0) < 0.01:
         yield NextStep("matrix_units", "If it multiplies matrices, use the matrix units: their pipe is idle.")
@@ -205,6 +208,11 @@ def _for_occupancy(facts: Facts, launch: Occupancy) -> Iterator[NextStep]:
         yield NextStep(
             "more_blocks", f"Use more threads: the grid has {format_share(filled)} of those that the GPU holds."
         )
+
+
+def _busiest_level(counters: Counters) -> tuple[str, float]:
+    (level, traffic), memory = _largest(counters.busy), counters.busy.get("memory", 0.0)
+    return ("memory", memory) if level == "L2" and memory >= max(NEAR, traffic - _L2_LEAD) else (level, traffic)
 
 
 def _largest(shares: dict[str, float]) -> tuple[str, float]:

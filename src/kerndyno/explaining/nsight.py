@@ -49,6 +49,7 @@ _OTHERS = {
     "lanes": "smsp__thread_inst_executed_per_inst_executed.ratio",
     "warps": "sm__warps_active.avg.pct_of_peak_sustained_active",
     "moved": "dram__bytes.sum",
+    "copied": "sm__sass_data_bytes_mem_global_op_ldgsts.sum",
     "blocks": "launch__grid_size",
     "threads": "launch__block_size",
     "registers": "launch__registers_per_thread",
@@ -81,7 +82,7 @@ def complaint(log: str) -> str:
     """Why the log holds no counters, if it says."""
     if "ERR_NVGPUCTRPERM" in log:
         return "the driver lets only administrators read them (NVreg_RestrictProfilingToAdminUsers)"
-    found = re.search(r"^==ERROR== (.+)", log, re.MULTILINE)
+    found = re.search(r"^==ERROR== (?!The application returned)(.+)", log, re.MULTILINE)
     return f"Nsight Compute says: {found[1].strip().rstrip('.')}" if found else ""
 
 
@@ -118,7 +119,7 @@ def profile_of(rows: Sequence[dict[str, str]]) -> Profile | None:
         busy,
         pipes,
         _values(row, _HIT_RATES, 100),
-        _sector_use(row, sectors),
+        _sector_use(row, sectors, others.get("copied", 0)),
         _values(row, _STALLS, others["all stalls"]) if others.get("all stalls") else {},
         bank_conflicts=min(1.0, others["conflicts"] / others["shared passes"]) if uses_shared else None,
         local_share=(sectors.get("local_op_ld", 0) + sectors.get("local_op_st", 0)) / all_sectors,
@@ -133,11 +134,16 @@ def profile_of(rows: Sequence[dict[str, str]]) -> Profile | None:
     return Profile(counters, Launched(counters.kernel, blocks, threads, registers, static + dynamic), len(rows))
 
 
-def _sector_use(row: dict[str, str], sectors: dict[str, float]) -> dict[str, float]:
-    """A warp that reads one value uses little of its sector too, but could not move any less."""
+def _sector_use(row: dict[str, str], sectors: dict[str, float], copied_bytes: float) -> dict[str, float]:
+    """A warp that reads one value uses little of its sector too, but could not move any less.
+
+    Asynchronous copies to shared memory count among the sectors of loads, but their bytes are counted apart.
+    """
     requests, used = _values(row, _REQUESTS), _values(row, _SECTOR_BYTES, 32)
+    if used.get("loads") and (loaded := sectors.get(_ACCESSES["loads"])):
+        used["loads"] += copied_bytes / (32 * loaded)
     return {
-        name: used[name] if sectors[kind] > 2 * requests[name] else 1.0
+        name: min(1.0, used[name]) if sectors[kind] > 2 * requests[name] else 1.0
         for name, kind in _ACCESSES.items()
         if used.get(name) and requests.get(name) and sectors.get(kind, 0) >= 0.1 * sum(sectors.values())
     }

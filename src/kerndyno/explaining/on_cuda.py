@@ -6,14 +6,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kerndyno.backends.cache import cache_folder
+from kerndyno.backends.protocol import Binary, DeviceInfo
 from kerndyno.explaining import nsight
 from kerndyno.explaining.facts import Facts
 from kerndyno.explaining.machine_code import gpu_listing, nvidia_tool
-from kerndyno.explaining.measuring import Examiner, Subject
+from kerndyno.explaining.measuring import Subject
 from kerndyno.explaining.occupancy import Launched, occupancy_of
 from kerndyno.explaining.probe import Probe
 from kerndyno.measuring.timing import for_device
 from kerndyno.spec.tooling import Variables
+from kerndyno.study.settings import Settings
 
 
 @dataclass
@@ -26,10 +28,10 @@ class _Watching:
 
 
 class CudaGatherer:
-    """Nsight Compute is slow to start, so one process serves all configs, and gives their counters as it ends."""
+    """Nsight Compute is slow to start, so one process serves all problems, and gives the counters as it ends."""
 
-    def __init__(self, examiner: Examiner, counters: bool, asm: bool) -> None:
-        self._examiner, self._asm = examiner, asm
+    def __init__(self, device: DeviceInfo, settings: Settings, counters: bool, asm: bool) -> None:
+        self._device, self._settings, self._asm = device, settings, asm
         self._ncu = nvidia_tool("ncu") if counters else None
         self._is_lacking = counters and not self._ncu
         self._folder = tempfile.TemporaryDirectory(dir=cache_folder("tmp"))
@@ -37,10 +39,8 @@ class CudaGatherer:
         if self._ncu:
             self._watcher(())  # it starts while the first case is made
 
-    def gather(self, subject: Subject) -> None:
-        facts, spec = subject.facts, subject.spec
-        binary, launches = self._examiner.binary(spec), _launches_of(subject)
-        assert binary
+    def gather(self, subject: Subject, binary: Binary) -> None:
+        facts, spec, launches = subject.facts, subject.spec, _launches_of(subject)
         codes = [] if spec.binary else [part.code for part in binary.parts or [binary]]
         launch_steps = [step.launch for step in spec.job.steps]
         if len({launch.stream for launch in launch_steps}) > 1:
@@ -86,7 +86,7 @@ class CudaGatherer:
 
     def _watcher(self, env: Variables) -> _Watching:
         if env not in self._watching:
-            settings, device = self._examiner.settings, self._examiner.device
+            settings, device = self._settings, self._device
             log = Path(self._folder.name, f"{len(self._watching)}.csv")
             is_cold = for_device(settings.timing, device).cache == "cold"
             launcher = nsight.command(self._ncu, log, is_cold) if self._ncu else []

@@ -19,7 +19,7 @@ def triton_launches() -> Iterator[list[tuple[Launched, bytes]]]:
         return
     launch = triton.JITFunction.run
 
-    def run(function: Any, *args: Any, grid: Any, **options: Any) -> Any:
+    def run(function: Any, /, *args: Any, grid: Any, **options: Any) -> Any:
         sizes: list[int] = []
 
         def noted(arguments: Any) -> Any:

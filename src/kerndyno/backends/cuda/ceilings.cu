@@ -1,7 +1,8 @@
 // Loops that reach what the GPU can do at best. Each is compiled alone, with the constants that ceilings.py gives.
 // They take a buffer of zeros, its length in 16-byte words, and a number of steps.
 typedef unsigned long long u64;
-#define LOOP extern "C" __global__ void __launch_bounds__(256) kerndyno_ceiling(uint4* words, u64 count, u64 steps)
+// Without the 1, the compiler may spill the sums so that more blocks fit.
+#define LOOP extern "C" __global__ void __launch_bounds__(256, 1) kerndyno_ceiling(uint4* words, u64 count, u64 steps)
 
 #if defined(LOAD)
 // Eight loads a step. `count` is a power of two.

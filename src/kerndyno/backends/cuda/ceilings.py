@@ -8,6 +8,7 @@ from kerndyno.backends.cache import compile_cached
 from kerndyno.backends.cuda.compiler import Nvrtc
 from kerndyno.backends.includes import own_unit
 from kerndyno.backends.protocol import Binary, DeviceInfo, Variant
+from kerndyno.spec.errors import CompileError
 
 _LEAST_BYTES = 2**15
 # The sums' and the factors' types in PTX, how many terms each sum gets, and the first GPUs that have the instruction.
@@ -33,9 +34,13 @@ class Loop:
     steps: int
     nbytes: int = _LEAST_BYTES
 
-    def compile(self, arch: str) -> Binary:
+    def compile(self, arch: str) -> Binary | None:
+        """None if NVRTC is older than the instruction. A run loses no more than one share by that."""
         unit = own_unit(Path(__file__).with_name("ceilings.cu"), "cuda")
-        return compile_cached(Nvrtc(arch), Variant(unit, self.constants, ()))
+        try:
+            return compile_cached(Nvrtc(arch), Variant(unit, self.constants, ()))
+        except CompileError:
+            return None
 
 
 def loop_for(name: str, info: DeviceInfo) -> Loop | None:

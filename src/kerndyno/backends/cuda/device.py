@@ -202,9 +202,9 @@ class Gpu(Backend):
     def ceiling(self, wanted: Ceiling) -> float:
         if wanted.name == "memory":
             return self._copy_bandwidth()
-        if not (loop := ceilings.loop_for(wanted.name, self.info)):
+        if not (loop := ceilings.loop_for(wanted.name, self.info)) or not (binary := loop.compile(self.info.arch)):
             return 0.0
-        module, zeros = Module(loop.compile(self.info.arch)), self.allocate(loop.nbytes)
+        module, zeros = Module(binary), self.allocate(loop.nbytes)
         self._queues.apply(Fill(zeros, 0))
         threads = self.info.limits["multiprocessors"] * self.info.limits["max_threads_per_multiprocessor"]
         args = zeros, np.uint64(loop.nbytes // 16), np.uint64(loop.steps)

@@ -24,7 +24,8 @@ class ComputeSanitizer(Tool):
     def launcher(self, log: Path) -> list[str]:
         printing = ["--log-file", str(log).replace("%", "%%"), "--print-limit", "20", "--show-backtrace", "device"]
         own_process = ["--target-processes", "application-only"]  # and not the compilers that it starts
-        return [self._program, "--tool", self.name, *_ARGUMENTS[self.name], *printing, *own_process]
+        side_by_side = ["--max-connections", "256"]  # by default, only ten can run on a machine at once
+        return [self._program, "--tool", self.name, *_ARGUMENTS[self.name], *printing, *own_process, *side_by_side]
 
     def environment(self, given: Mapping[str, str]) -> dict[str, str]:
         """PyTorch would cut its tensors from one large allocation, within which no access is out of bounds."""
