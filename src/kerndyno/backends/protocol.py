@@ -367,6 +367,9 @@ class Backend(Protocol):
     def read(self, region: Region) -> Array:
         """The bytes of a region, possibly as a view that later runs change."""
 
+    def read_into(self, region: Region, data: Array) -> None:
+        data[:] = self.read(region)
+
     def share(self, region: Region) -> Any:
         """The bytes of a region, in place, as something that an array library can wrap."""
         raise Unsupported(f"No array library can use the memory of {self.info.id}.")

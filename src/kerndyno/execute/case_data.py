@@ -27,6 +27,7 @@ from kerndyno.spec.errors import Error, OutOfMemory
 from kerndyno.spec.function import Function
 from kerndyno.spec.passing import Local, Struct
 from kerndyno.spec.problem import RESERVED, Problem
+from kerndyno.spec.torch_callbacks import TorchCallback
 from kerndyno.spec.values import Case, format_case
 from kerndyno.storage.fingerprint import fingerprint
 
@@ -161,7 +162,8 @@ class CaseData(CaseFacts):
         """What the problem's `check` has against these outputs. Garbage may make it raise, which is a refusal."""
         if not self.problem.check:
             return None
-        outputs = {name: np.array(values) for name, values in judged.values(self.plans).items()}
+        own = np.asarray if isinstance(self.problem.check, TorchCallback) else np.array  # tensors are copies anyway
+        outputs = {name: own(values) for name, values in judged.values(self.plans).items()}
         initial = {name: self.scope[name] for name in self.slots}
         try:
             verdict = self.problem.check({"initial": initial, **self.scope, **outputs}, tuple(self.case))

@@ -18,7 +18,7 @@ from kerndyno.execute.functions.calling import FunctionHost, Raised
 from kerndyno.execute.functions.switching import other_inputs, time_series
 from kerndyno.execute.messages import CompileAhead, Job, Judge, Outcome, Question, RunJob, Widen
 from kerndyno.measuring.buffers import POISONS, BufferPlan, GuardedBuffer
-from kerndyno.measuring.guarded import Fault, GuardedBuffers
+from kerndyno.measuring.guarded import Fault, GuardedBuffers, Room
 from kerndyno.measuring.observers import OBSERVERS
 from kerndyno.measuring.observers.subject import Subject
 from kerndyno.measuring.timer import Timer
@@ -35,8 +35,9 @@ _MOST_SERIES = 9
 
 
 class Executor:
-    def __init__(self, backend: Backend) -> None:
-        self.backend, self.timer = backend, Timer(backend)
+    def __init__(self, backend: Backend, room: Room | None = None) -> None:
+        """`room` is where outputs are put to be judged."""
+        self.backend, self.timer, self._room = backend, Timer(backend), room
         self._guarded = GuardedBuffers(backend, {})
         self._ask: Callable[[Question], Any] | None = None
         self._plans: Sequence[BufferPlan] = ()
@@ -270,7 +271,8 @@ class Executor:
             return Fault(complaint)
         if not fault and self._has_check:
             strided = any(buffer.plan.strides is not None for buffer in guarded.buffers.values())
-            fault = Fault(complaint) if (complaint := self._ask(Judge(guarded.raw_outputs(), strided))) else None
+            complaint = self._ask(Judge(guarded.raw_outputs(self._room), strided))
+            fault = Fault(complaint) if complaint else None
         if not (fault and fault.strayed) and (complaint := self._functions.late_writes(patiently=bool(fault))):
             return Fault(complaint, strayed=True)  # its thread may go on to write into the next kernel's outputs
         return fault

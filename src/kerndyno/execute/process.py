@@ -101,7 +101,7 @@ class WorkerEvaluator(LocalEvaluator):
         def answer(question: Question) -> Any:
             turn.close()  # the problem's `check` may take long, or need the device itself
             if isinstance(question, JudgeShared):
-                self.outputs = Judge(child.outputs.get(question.sizes), question.strided)
+                self.outputs = Judge(child.outputs.places(question.sizes), question.strided)
                 complaints.append(reply := data.answer(self.outputs))
             else:
                 reply = data.answer(question)

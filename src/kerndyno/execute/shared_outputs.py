@@ -4,7 +4,7 @@ import mmap
 import os
 import tempfile
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -31,22 +31,15 @@ class SharedOutputs:
         self.descriptor = unnamed_file(self) if descriptor is None else descriptor
         self._memory: Array = np.empty(0, np.uint8)
 
-    def put(self, arrays: Mapping[str, Array]) -> dict[str, int]:
-        """Gives the sizes that `get` takes."""
-        sizes = {name: raw.nbytes for name, raw in arrays.items()}
-        for name, place in self._places(sizes):
-            place[:] = arrays[name]
-        return sizes
-
-    def get(self, sizes: Mapping[str, int]) -> dict[str, Array]:
-        return dict(self._places(sizes))
-
-    def _places(self, sizes: Mapping[str, int]) -> Iterator[tuple[str, Array]]:
+    def places(self, sizes: Mapping[str, int]) -> dict[str, Array]:
+        """The same memory in both processes, for the same sizes."""
         if (needed := sum(sizes.values()) + _ALIGNMENT * len(sizes)) > self._memory.nbytes:
             if os.fstat(self.descriptor).st_size < needed:
                 os.ftruncate(self.descriptor, needed)
-            self._memory = np.frombuffer(mmap.mmap(self.descriptor, needed), np.uint8)
-        start = 0
+            flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+            self._memory = np.frombuffer(mmap.mmap(self.descriptor, needed, flags), np.uint8)
+        places, start = {}, 0
         for name, size in sizes.items():
-            yield name, self._memory[start : start + size]
+            places[name] = self._memory[start : start + size]
             start += -(-size // _ALIGNMENT) * _ALIGNMENT
+        return places

@@ -12,7 +12,7 @@ from typing import Any
 
 from kerndyno import backends
 from kerndyno.backends import locks
-from kerndyno.backends.protocol import DeviceInfo
+from kerndyno.backends.protocol import Backend, DeviceInfo
 from kerndyno.execute.executor import Executor
 from kerndyno.execute.functions import patches, triton
 from kerndyno.execute.functions.tracing import hooks
@@ -41,14 +41,14 @@ def main(channel: int, lifeline: int) -> None:
 
 def _answering(connection: Connection) -> Iterator[object]:
     (device, libraries), outputs = connection.recv(), SharedOutputs(recv_handle(connection))
-    executor, request, reply = _start(device, libraries), Rest(), None
+    executor, request, reply = Executor(_open(device, libraries), outputs.places), Rest(), None
     replaced: Callable[[], str | None] | None = None
 
     def ask(question: Question) -> Any:
         if replaced and request_runs_function:
             replaced()  # some checked runs come at moments that the function cannot foresee
         if isinstance(question, Judge):
-            question = JudgeShared(outputs.put(question.raw), question.strided)
+            question = JudgeShared({name: raw.nbytes for name, raw in question.raw.items()}, question.strided)
         connection.send(question)
         return connection.recv()
 
@@ -68,12 +68,12 @@ def _answering(connection: Connection) -> Iterator[object]:
             reply = Outcome("wrong", complaint, needs_restart=True)
 
 
-def _start(device: DeviceInfo, libraries: Sequence[str]) -> Executor:
+def _open(device: DeviceInfo, libraries: Sequence[str]) -> Backend:
     api = backends.api(device.backend)
     with ThreadPoolExecutor() as meanwhile:
         opened = meanwhile.submit(api.open_device, device) if libraries else None
         _import(libraries)
-    return Executor(opened.result() if opened else api.open_device(device))
+    return opened.result() if opened else api.open_device(device)
 
 
 def _import(libraries: Iterable[str]) -> None:

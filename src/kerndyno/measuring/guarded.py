@@ -18,6 +18,8 @@ _BYTES = np.dtype(np.uint8)
 
 # Gives an output the next wider margins.
 Widen = Callable[[GuardedBuffer], None]
+# Gives memory on the host for outputs of these sizes.
+Room = Callable[[Mapping[str, int]], dict[str, Array]]
 
 
 @dataclass(frozen=True)
@@ -91,8 +93,14 @@ class GuardedBuffers:
         ends = [(data, data.nbytes // size // 3 * size) for data, size in outputs]
         return tuple(Fill(data.part(end, data.nbytes - 2 * end), POISONS[0]) for data, end in ends)
 
-    def raw_outputs(self) -> dict[str, Array]:
-        return {name: self._backend.read(b.data) for name, b in self.buffers.items() if b.plan.role in ("out", "inout")}
+    def raw_outputs(self, room: Room | None = None) -> dict[str, Array]:
+        regions = {name: b.data for name, b in self.buffers.items() if b.plan.role in ("out", "inout")}
+        if not room:
+            return {name: self._backend.read(region) for name, region in regions.items()}
+        places = room({name: region.nbytes for name, region in regions.items()})
+        for name, place in places.items():
+            self._backend.read_into(regions[name], place)
+        return places
 
     def outputs(self) -> dict[str, Array]:
         return {name: self.buffers[name].plan.values(raw) for name, raw in self.raw_outputs().items()}

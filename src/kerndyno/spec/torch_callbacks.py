@@ -65,7 +65,9 @@ def _as_tensor(torch: Any, value: Any, place: str) -> Any:
     kind = getattr(torch, value.dtype.name)
     if not value.size:
         return torch.empty(value.shape, dtype=kind, device=place)
-    return torch.from_numpy(np.array(dtypes.to_bytes(value))).to(place).view(kind).reshape(value.shape)
+    if value.size > 1 and not any(value.strides):  # as an output is, before it has values
+        return _as_tensor(torch, value.flat[:1], place).expand(value.shape).contiguous()
+    return torch.tensor(dtypes.to_bytes(value), device=place).view(kind).reshape(value.shape)
 
 
 def _on_the_host(result: Any) -> Any:

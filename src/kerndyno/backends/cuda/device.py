@@ -92,13 +92,15 @@ class Gpu(Backend):
             checked(cu.cuMemcpyHtoDAsync(address(region), data.ctypes.data, region.nbytes, self._queues.main))
             self._queues.wait()
 
-    @_in_context
     def read(self, region: Region) -> Array:
-        data = np.empty(region.nbytes, np.uint8)
+        self.read_into(region, data := np.empty(region.nbytes, np.uint8))
+        return data
+
+    @_in_context
+    def read_into(self, region: Region, data: Array) -> None:
         if region.nbytes:
             checked(cu.cuMemcpyDtoHAsync(data.ctypes.data, address(region), region.nbytes, self._queues.main))
             self._queues.wait()
-        return data
 
     def share(self, region: Region) -> Any:
         return cuda_bytes(address(region), region.nbytes, owner=region)

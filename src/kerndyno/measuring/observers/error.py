@@ -8,7 +8,9 @@ from kerndyno.measuring.observers.subject import Subject
 from kerndyno.spec import dtypes
 from kerndyno.spec.dtypes import Array
 
-_CHUNK = 2**18
+_CHUNK = 2**15
+# Above this, a sum of squares has lost nothing that matters to underflow.
+_SMALLEST_SQUARES = 1e-280
 
 
 def observe(subject: Subject) -> float | None:
@@ -28,14 +30,19 @@ def relative_error(actual: Array, expected: Array) -> float:
     actual, expected, difference, size = actual.ravel(), expected.ravel(), 0.0, 0.0
     for start in range(0, expected.size, _CHUNK):
         got, wanted = (array[start : start + _CHUNK].astype(wide) for array in (actual, expected))
-        finite = np.isfinite(wanted) & np.isfinite(got)
-        difference = math.hypot(difference, _norm(got[finite] - wanted[finite]))
-        size = math.hypot(size, _norm(wanted[finite]))
+        with np.errstate(all="ignore"):
+            norms = _norm(got - wanted), _norm(wanted)
+            if not math.isfinite(sum(norms)):
+                finite = np.isfinite(wanted) & np.isfinite(got)
+                norms = _norm(got[finite] - wanted[finite]), _norm(wanted[finite])
+        difference, size = math.hypot(difference, norms[0]), math.hypot(size, norms[1])
     return difference / (size or 1.0)
 
 
 def _norm(values: Array) -> float:
-    """Scaled, so that no square overflows. It avoids BLAS, whose threads would spin beside the next timing."""
-    sizes = np.abs(values)
-    largest = float(sizes.max(initial=0.0))
-    return largest and largest * math.sqrt(np.square(sizes / largest).sum())
+    """Scaled if the squares leave the range. It avoids BLAS, whose threads would spin beside the next timing."""
+    parts = values.view(np.float64)
+    if _SMALLEST_SQUARES < (squares := np.einsum("i,i", parts, parts)) < math.inf:
+        return math.sqrt(squares)
+    largest = float(np.abs(parts).max(initial=0.0))
+    return largest and largest * math.sqrt(np.square(parts / largest).sum())
