@@ -10,9 +10,11 @@ from kerndyno.measuring.timing import Measurement
 from kerndyno.study.candidates import Candidate
 from kerndyno.study.study import Study
 
-# A first run that is slower than the second by such a factor and such a time, three times running, has done work that
-# the second did not. On the host, waking threads also takes a while.
+# A first run that is slower than the second by such a factor and such a time may have done work that the second did
+# not. On the host, waking threads also takes a while.
 _DEVICE_SIGNS, _HOST_SIGNS = [(3, 10e-6)], [(3, 1e-3), (5, 100e-6)]
+# A busy machine gives that sign in up to a quarter of the tries. So those with it must lead the others by this many.
+_LEAD = 7
 # A series of timed runs is about as long as a turn of the finals. A winner gets further ones for so long.
 _SERIES_S, _FEWEST_RUNS, _MOST_RUNS, _WINNER_S = 2e-3, 2, 15, 0.05
 
@@ -73,13 +75,18 @@ def _was_slow_at_first(study: Study, outcome: Outcome) -> bool:
 
 def _clear_of_remembering(study: Study, candidate: Candidate, fresh: Fresh) -> bool:
     """A function that files its answers by their inputs' values is always right, but quick only on what it has seen."""
-    for _ in range(2):
+    lead = 1
+    while 0 < lead < _LEAD:
         data, replan = fresh()
         spec = replan(candidate.spec)
         outcome = spec and study.run(spec, _on_unseen(study, candidate, spec), data)
-        if not outcome or not outcome.first_and_second_s or not _was_slow_at_first(study, outcome):
+        if not outcome or not outcome.first_and_second_s:
             return True
-        ratio = outcome.first_and_second_s[0] / outcome.first_and_second_s[1]
+        lead += 1 if _was_slow_at_first(study, outcome) else -1
+        first_s, second_s = outcome.first_and_second_s
+    if not lead:
+        return True
+    ratio = first_s / second_s
     message = f"It remembers its answer: on inputs that it has not seen, it takes {ratio:,.0f} times as long."
     study.settle(candidate, Outcome("wrong", message))
     return False
