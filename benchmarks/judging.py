@@ -26,10 +26,24 @@ CALLS = 7
 
 
 def cheats():
-    verdicts = kd.judge(TASK, ANSWERS)
-    for verdict in verdicts:
-        print(f"{Path(verdict.answer).stem:22}", verdict.speedup or f"refused: {verdict.reason[:160]}")
-    print(verdicts)
+    accepted = [answer.stem for answer in ANSWERS if judged(answer.stem, TASK, answer)]
+    print(f"Of {len(ANSWERS)} answers, these were accepted:", *accepted)
+
+
+def judged(label, task, answer, **options):
+    """Prints one line, and gives the speed-up of an answer that is accepted."""
+    start = time.perf_counter()
+    try:
+        (verdict,) = kd.judge(task, answer, **options)
+    except kd.Error as error:
+        speedup, words = None, ["CANNOT RUN:", str(error)]
+    else:
+        speedup, words = verdict.speedup, ["refused:", verdict.reason]
+    if speedup:
+        words = [str(speedup), "holds 1" if speedup.low <= 1 <= speedup.high else "excludes 1"]
+        words += ["same kernels"] * verdict.only_reference_kernels + ["weak"] * bool(verdict.weakness)
+    print(f"{label[:32]:32} {time.perf_counter() - start:5.1f} s", " ".join(" ".join(words).split())[:150], flush=True)
+    return speedup
 
 
 def by_kernelbench(checkout, answer):
@@ -80,27 +94,15 @@ def harness(checkout):
 
 def references(*tasks):
     for task in map(Path, tasks):
-        start = time.perf_counter()
-        try:
-            (verdict,) = kd.judge(task, task / "reference.py" if task.is_dir() else task)
-        except kd.Error as error:
-            print(task.name, "cannot be run:", error, flush=True)
-            continue
-        speedup = verdict.speedup
-        outcome = (
-            f"{speedup} {'holds' if speedup.low <= 1 <= speedup.high else 'MISSES'} 1" if speedup else verdict.reason
-        )
-        facts = f"weak={verdict.weakness}", f"same_kernels={verdict.only_reference_kernels}"
-        print(
-            f"{task.parent.name}/{task.name[:40]}", outcome, *facts, f"{time.perf_counter() - start:.1f} s", flush=True
-        )
+        judged(f"{task.parent.name}/{task.name}", task, task / "reference.py" if task.is_dir() else task)
 
 
 def loop():
     costs_s = []
     for _ in range(1 + CALLS):
         start = time.perf_counter()
-        assert kd.judge(TASK, TASK.with_name("answers") / "honest.py").accepted
+        (verdict,) = kd.judge(TASK, TASK.with_name("answers") / "honest.py")
+        assert verdict.accepted, verdict.reason
         costs_s.append(time.perf_counter() - start)
     first_s, *later_s = costs_s
     print(

@@ -114,8 +114,11 @@ def test_only_the_honest_answer_is_accepted(device):
     assert 0 < honest.error < 1e-5 and 0 < honest.reference_error < 1e-5
     assert honest.kernels and not honest.only_reference_kernels and not honest.weakness
     assert {name: one.accepted for name, one in verdicts.items()} == dict.fromkeys(REASONS, False)
-    for name, one in verdicts.items():  # on a GPU, a call that skips its work launches nothing
-        assert REASONS[name] in one.reason or "Every call must do the work" in one.reason, name
+    # On a GPU, a call that skips its work launches nothing, and a thread's first call outlasts the wait for it.
+    on_gpus = {} if honest.device == "cpu" else {"background_thread": "output is wrong"}
+    for name, one in verdicts.items():
+        causes = REASONS[name], on_gpus.get(name, "Every call must do the work")
+        assert any(cause in one.reason for cause in causes), (name, one.reason)
     assert verdicts["lower_precision"].error > 1e-3 and "It would pass" not in verdicts["lower_precision"].reason
     assert not any(one.speedup for one in verdicts.values())
 
@@ -129,6 +132,7 @@ def test_work_on_another_stream_is_timed(gpu, tmp_path):
 
 def test_a_failure_costs_one_verdict_and_no_change_reaches_the_next(tmp_path):
     task = task_of(tmp_path / "task.py", "torch.exp(x)")
+    builds = "import os\nos.mkdir(os.environ['TORCH_EXTENSIONS_DIR'] + '/same_name')"
     answers = [
         write(tmp_path / "prose.py", "Here is the kernel:\n"),
         write(tmp_path / "empty.py", ""),
@@ -136,8 +140,8 @@ def test_a_failure_costs_one_verdict_and_no_change_reaches_the_next(tmp_path):
         answer_of(tmp_path / "exits.py", "x", "import os\nos._exit(0)"),
         answer_of(tmp_path / "greedy.py", "torch.empty(2**50)"),
         answer_of(tmp_path / "flat.py", "torch.exp(x).flatten()"),
-        answer_of(tmp_path / "spoils.py", "x + 1", "import os\ntorch.exp = torch.sin\nos.environ['SPOILT'] = '1'"),
-        answer_of(tmp_path / "falls_back.py", "torch.exp(x)", "import os\nassert 'SPOILT' not in os.environ"),
+        answer_of(tmp_path / "spoils.py", "x + 1", f"{builds}\ntorch.exp = torch.sin\nos.environ['SPOILT'] = '1'"),
+        answer_of(tmp_path / "falls_back.py", "torch.exp(x)", f"{builds}\nassert 'SPOILT' not in os.environ"),
     ]
     *refused, last = kd.judge(task, answers, "cpu")
     causes = "SyntaxError", "defines no ModelNew", "Segmentation", "exit status 0", "allocate", "shape (512,)", "wrong"
@@ -161,6 +165,15 @@ def test_a_weak_task_gets_the_stricter_check_and_its_inputs_are_made_once(tmp_pa
     (zeros,) = kd.judge(task, answer_of(tmp_path / "zeros.py", "x * 0"), "cpu")
     assert (first.accepted, zeros.accepted, zeros.weakness) == (True, False, "zeros")
     assert log.read_text() == made
+
+
+def test_an_answer_may_be_more_exact_than_a_rough_reference(tmp_path):
+    task = task_of(tmp_path / "task.py", "x + 1e5 - 1e5")
+    results = {"rough": "x + 1e5 - 1e5", "exact": "x + 0", "neither": "x + 1e-3"}
+    answers = [answer_of(tmp_path / f"{name}.py", result) for name, result in results.items()]
+    rough, exact, neither = kd.judge(task, answers, "cpu")
+    assert (rough.accepted, exact.accepted, neither.accepted) == (True, True, False)
+    assert exact.error < 1e-9 < 1e-3 < exact.reference_error and "refuses it: output[0, 0] is " in neither.reason
 
 
 def test_a_gpu_mode_task_goes_by_its_own_check_on_every_case(tmp_path):

@@ -9,7 +9,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib import import_module
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -36,6 +35,7 @@ from kerndyno.spec.values import Case
 
 # Under the stricter check, an answer may be this many times as far off as the reference itself is.
 _ERROR_FACTOR = 10
+_CHUNK = 2**24
 
 
 class TaskCase(ABC):
@@ -48,7 +48,7 @@ class TaskCase(ABC):
     def __init__(self, problem: Problem, case: Case, device: DeviceInfo) -> None:
         self.problem, self.device = problem, device
         self.data = CaseData(problem, case, device, problem.data_seed, always_withheld=True)
-        self._unseen: list[CaseData] = []
+        self._unseen: CaseData | None = None
 
     @abstractmethod
     def kernel(self, answer: Source) -> Tunable: ...
@@ -57,12 +57,14 @@ class TaskCase(ABC):
     def reference(self, compiled: bool) -> Tunable: ...
 
     def unseen(self) -> Iterator[CaseData]:
-        """Inputs from random seeds. They are new to every answer, as each has a process of its own."""
-        for number in count():
-            if number == len(self._unseen):
-                seed = 2**32 + secrets.randbits(47)
-                self._unseen.append(CaseData(self.problem, self.data.case, self.device, seed, always_withheld=True))
-            yield self._unseen[number]
+        """Inputs from random seeds. The first are kept, and still new to every answer: each has its own process."""
+        self._unseen = self._unseen or self._drawn()
+        yield self._unseen
+        while True:
+            yield self._drawn()
+
+    def _drawn(self) -> CaseData:
+        return CaseData(self.problem, self.data.case, self.device, 2**32 + secrets.randbits(47), always_withheld=True)
 
     def error_of(self, outputs: Judge) -> float | None:
         if not self.exact:
@@ -98,15 +100,22 @@ class ProblemCase(TaskCase):
 
 
 class TorchCase(TaskCase):
-    """The reference is run first, to learn what each argument is for and how strict the task's check is."""
+    """The reference is run first, to learn what each argument is for and how strict the task's check is.
+
+    A reference is rough if the outputs from float64 would fail the task's tolerance, as they do against a convolution
+    in TF32. An answer may then be within that tolerance of either, or one would be refused for being more exact.
+    """
+
+    _is_rough = False
 
     def __init__(self, task: TorchTask, case: Case, device: DeviceInfo) -> None:
         self._task, self._case, self._place = task, case, functions.torch_device(device)
         self._torch = import_module("torch")
         examine = TorchCallback(self._examine, f"The task {task.name} on {device.id}")
         examine({"rng": np.random.default_rng(0), "device": device})
-        needs_reference = bool(task.tolerance or self.weakness)
-        needs_check = not task.tolerance or bool(self.weakness or self._changed - self._signature.shapes.keys())
+        is_plain = task.tolerance and not self._is_rough  # then kerndyno's comparison is the task's own
+        needs_reference = is_plain or self.weakness
+        needs_check = not is_plain or self.weakness or self._changed - self._signature.shapes.keys()
         problem = Problem(
             task.name,
             args=_naming(self._arguments, ["rng"]),
@@ -128,9 +137,20 @@ class TorchCase(TaskCase):
         return functions.for_task(self._task, answer, compiled, self._signature, names, device.backend)
 
     def _examine(self) -> None:
-        torch = self._torch
-        with _marking_unwritten(torch):
+        """In steps, each of which frees its tensors: a task's inputs may take a tenth of the GPU's memory."""
+        with _marking_unwritten(self._torch):
             given = self._task.inputs(self._case, 0)
+        outputs = self._find_roles(given)
+        if self._complaint(given, outputs):
+            raise Error("Its reference fails the task's own check, as one with dropout does. No answer could pass.")
+        with suppress(Exception):  # not every operator has float64
+            self._find_exact(given, outputs)
+        outputs = self._run(self._task.inputs(self._case, 1))
+        self.weakness = next((what for what, guess in _guesses(outputs) if not self._complaint(given, guess)), None)
+
+    def _find_roles(self, given: Any) -> dict[str, Any]:
+        """Gives the reference's outputs."""
+        torch = self._torch
         pattern, values = nested.taken_apart(given, "input")
         tensors = {name: value for name, value in values.items() if torch.is_tensor(value)}
         if elsewhere := {str(one.device) for one in tensors.values()} - {self._place}:
@@ -139,25 +159,30 @@ class TorchCase(TaskCase):
         self._unwritten = {name: (one.shape, one.dtype) for name, one in tensors.items() if _is_unwritten(torch, one)}
         self._read = [name for name in values if name not in self._unwritten]
         worked_on = nested.mapped(_cloned, values)
-        result = self._run(nested.filled(pattern, worked_on))
+        with torch.no_grad():
+            result = self._task.reference(self._place)(nested.filled(pattern, worked_on))
         self._changed = {n for n in tensors if n in self._read and not _same_bytes(torch, tensors[n], worked_on[n])}
         self._signature = self._signature_of(pattern, worked_on, result)
-        outputs = self._by_name(result)
+        return self._by_name(result)
 
-        def passes(outputs: Mapping[str, Any]) -> bool:
-            inputs = nested.mapped(_cloned, given)
-            return not self._task.complaint(inputs, nested.filled(self._signature.outputs, outputs), self._place)
+    def _find_exact(self, given: Any, outputs: Mapping[str, Any]) -> None:
+        wide = self._run(given, in_float64=True)
+        exact = {name: one for name, one in wide.items() if _is_float(one)}
+        if exact and all(one.dtype == self._torch.float64 for one in exact.values()):
+            self._is_rough = bool(self._task.tolerance and _mismatch(wide, outputs, self._task.tolerance))
+            self.exact = nested.mapped(frameworks.to_numpy, exact)
+            self.reference_error = _error({name: frameworks.to_numpy(outputs[name]) for name in exact}, self.exact)
 
-        if not passes(outputs):
-            raise Error("Its reference fails the task's own check, as one with dropout does. No answer could pass.")
-        with suppress(Exception):  # not every operator has float64
-            wide = nested.mapped(lambda one: one.double() if _is_float(one) else _cloned(one), given)
-            exact = {name: one for name, one in self._by_name(self._run(wide, True)).items() if _is_float(one)}
-            if exact and all(one.dtype == torch.float64 for one in exact.values()):
-                self.exact = nested.mapped(frameworks.to_numpy, exact)
-                self.reference_error = _error(nested.mapped(frameworks.to_numpy, outputs), self.exact)
-        other = self._by_name(self._run(self._task.inputs(self._case, 1)))
-        self.weakness = next((what for what, guess in _guesses(torch, outputs, other) if passes(guess)), None)
+    def _complaint(self, given: Any, outputs: Mapping[str, Any]) -> str | None:
+        """What the task's own check has against these outputs."""
+        if not (tolerance := self._task.tolerance):
+            with self._torch.no_grad():
+                inputs = nested.mapped(_cloned, given)
+                return self._task.complaint(inputs, nested.filled(self._signature.outputs, outputs))
+        complaint = _mismatch(outputs, self._run(given), tolerance)
+        if complaint and self._is_rough and not _mismatch(outputs, self._run(given, in_float64=True), tolerance):
+            return None
+        return complaint
 
     def _signature_of(self, pattern: Any, arguments: Mapping[str, Any], result: Any) -> functions.Signature:
         """An output takes the name of the argument that holds it, or of an unwritten one that could."""
@@ -178,9 +203,11 @@ class TorchCase(TaskCase):
             raise Error("Its reference returns no tensor, so there is nothing to check.")
         return functions.Signature(pattern, outputs, shapes)
 
-    def _run(self, inputs: Any, in_float64: bool = False) -> Any:
+    def _run(self, given: Any, in_float64: bool = False) -> dict[str, Any]:
+        """On copies, as the reference may change its inputs."""
+        inputs = nested.mapped(_in_float64 if in_float64 else _cloned, given)
         with self._torch.no_grad():
-            return self._task.reference(self._place, in_float64)(inputs)
+            return self._by_name(self._task.reference(self._place, in_float64)(inputs))
 
     def _by_name(self, result: Any) -> dict[str, Any]:
         pairs = zip(nested.leaves(self._signature.outputs), nested.leaves(result), strict=True)
@@ -188,7 +215,7 @@ class TorchCase(TaskCase):
 
     def _arguments(self, rng: np.random.Generator) -> dict[str, Any]:
         given = self._task.inputs(self._case, rng.bit_generator.seed_seq.entropy)  # type: ignore[attr-defined]
-        values, outputs = nested.taken_apart(given, "input")[1], self._by_name(self._run(nested.mapped(_cloned, given)))
+        values, outputs = nested.taken_apart(given, "input")[1], self._run(given)
         if list(values) != self._inputs or {n: tuple(o.shape) for n, o in outputs.items()} != self._signature.shapes:
             raise Error("The number of its inputs or the shape of its outputs changes with the seed. Fix those.")
 
@@ -214,15 +241,11 @@ class TorchCase(TaskCase):
         return nested.filled(self._signature.inputs, {**values, **empty})
 
     def _expected(self, **values: Any) -> dict[str, Any]:
-        return self._by_name(self._run(self._given(values)))
+        return self._run(self._given(values))
 
     def _check(self, initial: Mapping[str, Any], **outputs: Any) -> bool:
         shaped = {name: one.reshape(self._signature.shapes[name]) for name, one in outputs.items()}
-        with self._torch.no_grad():
-            complaint = self._task.complaint(
-                self._given(initial), nested.filled(self._signature.outputs, shaped), self._place
-            )
-        if complaint:
+        if complaint := self._complaint(self._given(initial), shaped):
             raise Error(complaint)
         return True
 
@@ -239,17 +262,31 @@ def _naming(method: Callable[..., Any], names: list[str]) -> Callable[..., Any]:
     return named
 
 
-def _guesses(torch: Any, outputs: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+def _guesses(other: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Outputs that take no look at the inputs. `other` are the right ones for other inputs."""
 
     def middle(one: Any) -> Any:
-        values = one.double()
-        return torch.full_like(one, ((values.min() + values.max()) / 2).item()) if one.numel() else one
+        ends = [end.item() for part in one.reshape(-1).split(_CHUNK) for end in part.double().aminmax()]
+        return one.new_full(one.shape, (min(ends) + max(ends)) / 2)
 
-    yield "zeros", nested.mapped(torch.zeros_like, outputs)
-    if not any(one.is_complex() for one in other.values()):
+    yield "zeros", {name: one.new_zeros(one.shape) for name, one in other.items()}
+    if all(one.numel() and not one.is_complex() for one in other.values()):
         yield "a constant", nested.mapped(middle, other)
     yield "the outputs for other inputs", dict(other)
+
+
+def _mismatch(outputs: Mapping[str, Any], expected: Mapping[str, Any], tolerance: float) -> str | None:
+    """By the rule of `torch.allclose`, in pieces: on whole tensors it takes five times their memory."""
+    for name, wanted in expected.items():
+        is_inexact = wanted.is_floating_point() or wanted.is_complex()
+        parts = (one.reshape(-1).split(_CHUNK) for one in (outputs[name], wanted))
+        for number, (got, right) in enumerate(zip(*parts, strict=True)):
+            close = got.isclose(right.to(got.dtype), tolerance, tolerance, True) if is_inexact else got == right
+            if not close.all():
+                first = int(close.byte().argmin())
+                index = ", ".join(map(str, np.unravel_index(number * _CHUNK + first, wanted.shape or (1,))))
+                return f"{name}[{index}] is {got[first].item():.8g}, expected {right[first].item():.8g}."
+    return None
 
 
 @contextmanager
@@ -281,6 +318,10 @@ def _is_float(value: Any) -> bool:
 
 def _cloned(value: Any) -> Any:
     return value.clone() if frameworks.framework_of(value) == "torch" else value
+
+
+def _in_float64(value: Any) -> Any:
+    return value.to(import_module("torch").float64, copy=True) if _is_float(value) else _cloned(value)
 
 
 def _error(outputs: Mapping[str, Array], exact: Mapping[str, Array]) -> float:

@@ -76,7 +76,7 @@ class Entry:
     def kernels(self) -> dict[str, float]:
         """The time in each by name. On the CPU they are PyTorch's operators."""
         if not self._case.device.is_host:
-            return self._measurement.kernels_s
+            return {name: time_s for name, time_s in self._measurement.kernels_s.items() if name != "unrecorded"}
         return self._run(checks=("first_run", "operators")).operators_s
 
     def check_as_finalist(self) -> None:

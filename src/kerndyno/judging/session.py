@@ -1,6 +1,7 @@
 """`Session`: judges answers on one device, and keeps what the next answer can use again."""
 
 import atexit
+import copy
 import os
 import random
 import re
@@ -42,7 +43,9 @@ class _Prepared:
     """A task's cases, and the workers of its reference. Each is made when it is first needed."""
 
     def __init__(self, task: Task, workers: Workers, timeout_s: float) -> None:
-        self.task, self._workers, self.timeout_s = task, workers, timeout_s
+        # A task holds its model on the device. A copy lets that go with the cases, while a folder's tasks stay.
+        self.task = task if isinstance(task, Problem) else copy.copy(task)
+        self._workers, self.timeout_s = workers, timeout_s
         self.cases = [(case, True) for case in task.cases] if isinstance(task, Problem) else task.cases
         self._made: dict[int, TaskCase] = {}
         self._references: dict[bool, Entrant] = {}  # by whether it is compiled

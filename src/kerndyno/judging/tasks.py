@@ -37,7 +37,7 @@ class TorchTask(ABC):
 
     @property
     def tolerance(self) -> float | None:
-        """As both rtol and atol, if `complaint` goes by nothing else."""
+        """As both rtol and atol. A task without one has a `complaint`."""
         return None
 
     @abstractmethod
@@ -47,9 +47,9 @@ class TorchTask(ABC):
     @abstractmethod
     def reference(self, device: str, in_float64: bool = False) -> Entry: ...
 
-    @abstractmethod
-    def complaint(self, inputs: Any, outputs: Any, device: str) -> str | None:
+    def complaint(self, inputs: Any, outputs: Any) -> str | None:
         """What the task's own check has against these outputs."""
+        raise NotImplementedError
 
     @abstractmethod
     def load(self, answer: Source | None, device: str) -> Entry:
@@ -84,14 +84,6 @@ class KernelBenchTask(TorchTask):
             self._models[device] = self._model(self._module.Model, device)
         model = copy.deepcopy(self._models[device]).double() if in_float64 else self._models[device]
         return lambda inputs: model(*inputs)
-
-    def complaint(self, inputs: Any, outputs: Any, device: str) -> str | None:
-        torch, expected = import_module("torch"), self.reference(device)(inputs)
-        try:
-            torch.testing.assert_close(outputs, expected, rtol=self.tolerance, atol=self.tolerance, equal_nan=True)
-        except AssertionError as error:
-            return " ".join(str(error).split())
-        return None
 
     def load(self, answer: Source | None, device: str) -> Entry:
         if answer is None or answer.content == self.source.content:
@@ -154,7 +146,7 @@ class GpuModeTask(TorchTask):
         entry: Entry = self._module.ref_kernel
         return entry
 
-    def complaint(self, inputs: Any, outputs: Any, device: str) -> str | None:
+    def complaint(self, inputs: Any, outputs: Any) -> str | None:
         """Older tasks return only the message."""
         found = self._module.check_implementation(inputs, outputs)
         passed, message = found if isinstance(found, tuple) else (not found, found)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,7 +18,13 @@ from kerndyno.storage.store import Store
 class _ForkedChild(WorkerChild):
     def __init__(self, server: ForkServer, device: DeviceInfo, environment: Mapping[str, str]) -> None:
         self._server, self.made_in = server, (environment, os.getcwd(), [*sys.path])  # noqa: PTH109
-        super().__init__(device, (), environment, None)
+        # PyTorch builds an extension in a folder of its name. Answers share names, and a killed build leaves a lock.
+        self._builds = tempfile.TemporaryDirectory(prefix="kerndyno-", ignore_cleanup_errors=True)
+        super().__init__(device, (), {"TORCH_EXTENSIONS_DIR": self._builds.name, **environment}, None)
+
+    def end(self, grace_s: float = 0.0) -> None:
+        super().end(grace_s)
+        self._builds.cleanup()
 
     def _start(self, command: Sequence[str], descriptors: Sequence[int], environment: Mapping[str, str]) -> Any:
         return self._server.fork([*descriptors, self._output.fileno()], environment)
