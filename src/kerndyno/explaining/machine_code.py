@@ -1,6 +1,5 @@
 """Disassembles binaries, with the tools of binutils and of the CUDA toolkit."""
 
-import importlib.util
 import os
 import platform
 import re
@@ -12,6 +11,7 @@ from typing import NamedTuple
 
 from kerndyno.backends.cache import cache_folder
 from kerndyno.backends.cpu import tools
+from kerndyno.backends.cuda.programs import nvidia_tool
 
 IS_X86 = platform.machine() in ("x86_64", "AMD64")
 _START_UP_CODE = re.compile(r"(de)?register_tm_clones|__do_global_dtors_aux|frame_dummy|call_weak_fn")
@@ -23,14 +23,6 @@ class Instruction(NamedTuple):
     function: str
     file: str
     line: int
-
-
-def nvidia_tool(name: str) -> str | None:
-    """Triton brings some of the toolkit's programs along."""
-    roots = [*filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH"))), "/usr/local/cuda"]
-    if (triton := importlib.util.find_spec("triton")) and triton.origin:
-        roots.append(str(Path(triton.origin).parent / "backends" / "nvidia"))
-    return next(filter(None, map(shutil.which, (name, *(f"{root}/bin/{name}" for root in roots)))), None)
 
 
 def host_instructions(library: bytes) -> list[Instruction] | None:

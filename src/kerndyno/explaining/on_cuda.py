@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kerndyno.backends.cache import cache_folder
+from kerndyno.backends.cuda.programs import nvidia_tool
 from kerndyno.backends.protocol import Binary, DeviceInfo
 from kerndyno.explaining import nsight
 from kerndyno.explaining.facts import Facts
-from kerndyno.explaining.machine_code import gpu_listing, nvidia_tool
+from kerndyno.explaining.machine_code import gpu_listing
 from kerndyno.explaining.measuring import Subject
 from kerndyno.explaining.occupancy import Launched, occupancy_of
 from kerndyno.explaining.probe import Probe

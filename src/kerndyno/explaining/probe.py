@@ -1,18 +1,16 @@
 """`Probe`: a process of its own for the runs that are watched, so that no profiler is near the timed ones."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
 from kerndyno.backends import locks
 from kerndyno.backends.protocol import Binary, DeviceInfo
 from kerndyno.execute.case_data import CaseData
-from kerndyno.execute.child import Child, Died
+from kerndyno.execute.child import Died
 from kerndyno.execute.messages import Job, RunJob
+from kerndyno.execute.watched import END_LIMIT_S, START_LIMIT_S, WatchedChild, environment_for
 from kerndyno.spec.errors import Error
 from kerndyno.spec.tooling import Variables
-
-_START_LIMIT_S, _END_LIMIT_S = 60.0, 20.0
 
 
 class Probe:
@@ -20,13 +18,10 @@ class Probe:
 
     def __init__(self, device: DeviceInfo, env: Variables, timeout_s: float, launcher: Sequence[str] = ()) -> None:
         self._device, self._timeout_s, self.failure = device, timeout_s, ""
-        # A profiler writes its numbers as the locale says.
-        variables = {**os.environ, locks.IN_TURN: "1", "LC_NUMERIC": "C", **dict(env)}
-        environment = {name: value for name, value in variables.items() if value is not None}
-        self._child: Child | None = None
+        self._child: WatchedChild | None = None
         self._is_ready = False
         try:
-            self._child = Child("kerndyno.explaining.probe_worker", environment, launcher)
+            self._child = WatchedChild("kerndyno.explaining.probe_worker", environment_for(env), launcher)
             self._child.send(device)
         except OSError as error:
             self.failure = f"the process does not start: {error.strerror}"
@@ -39,11 +34,11 @@ class Probe:
             return None
         try:
             if not self._is_ready:
-                self._reply(self._child, _START_LIMIT_S)
+                self._child.receive(START_LIMIT_S)
                 self._is_ready = True
             with locks.turn_on(self._device):
-                self._child.send((data.layout, RunJob(binary=binary, job=job)), data.descriptor)
-                return self._reply(self._child, self._timeout_s + _START_LIMIT_S * bool(job.function))
+                self._child.send_job(data, request := RunJob(binary=binary, job=job))
+                return self._child.result_of(request, self._timeout_s)
         except TimeoutError:
             self.failure = f"a run did not finish within {self._timeout_s:g} s. Use a smaller case, or raise --timeout"
             self.close()
@@ -57,14 +52,9 @@ class Probe:
         """Let it end by itself. Only then does a profiler write its log."""
         if child := self._child:
             self._child = None
-            child.finish(_END_LIMIT_S)
+            child.finish(END_LIMIT_S)
 
     def close(self) -> None:
         if child := self._child:
             self._child = None
             child.end()
-
-    def _reply(self, child: Child, timeout_s: float) -> Any:
-        if isinstance(reply := child.receive(timeout_s), Error):
-            raise reply
-        return reply

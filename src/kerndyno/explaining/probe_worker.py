@@ -1,16 +1,15 @@
 """The process in which a config runs to be watched, by a profiler around it or by a timer inside it."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import recv_handle
 
 from kerndyno import backends
 from kerndyno.backends.protocol import Dispatch, Run
 from kerndyno.execute.executor import Executor
 from kerndyno.execute.messages import RunJob
 from kerndyno.execute.serving import serve
+from kerndyno.execute.watched import jobs
 from kerndyno.explaining.occupancy import Launched
 from kerndyno.explaining.sampling import Samples, sample
 from kerndyno.explaining.triton_launches import triton_launches
@@ -25,11 +24,7 @@ def _answering(connection: Connection) -> Iterator[object]:
     device = connection.recv()
     executor = _Watched(backends.api(device.backend).open_device(device))
     yield None
-    while True:
-        layout, request = connection.recv()
-        descriptor = recv_handle(connection)
-        plans = layout.mapped(descriptor)
-        os.close(descriptor)
+    for plans, request in jobs(connection):
         yield executor.watch(plans, request)
 
 

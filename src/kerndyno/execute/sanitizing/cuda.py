@@ -1,11 +1,10 @@
 """NVIDIA's compute-sanitizer: where it is, how it is started, and what its log says."""
 
-import os
 import re
-import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from kerndyno.backends.cuda.programs import nvidia_tool
 from kerndyno.execute.sanitizing.tool import Finding, Place, Tool
 
 _PREFIX = "========="
@@ -44,10 +43,8 @@ class ComputeSanitizer(Tool):
 
 def find_tools(is_function: bool) -> list[Tool] | str:
     """Or why there are none. A function's libraries have races and unset padding by design, so it gets memcheck."""
-    roots = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
-    for name in ("compute-sanitizer", *(f"{root}/bin/compute-sanitizer" for root in roots if root)):
-        if program := shutil.which(name):
-            return [ComputeSanitizer(program, tool) for tool in (["memcheck"] if is_function else _ARGUMENTS)]
+    if program := nvidia_tool("compute-sanitizer"):
+        return [ComputeSanitizer(program, tool) for tool in (["memcheck"] if is_function else _ARGUMENTS)]
     return "compute-sanitizer was not found. It is part of the CUDA toolkit: put that on the PATH, or set CUDA_HOME."
 
 

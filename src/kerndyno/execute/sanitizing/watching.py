@@ -1,12 +1,10 @@
 """One process under one sanitizer, from its start to the verdict on the jobs that it ran."""
 
-import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from kerndyno.backends import locks
 from kerndyno.backends.cache import cache_folder
 from kerndyno.backends.protocol import DeviceInfo, Unit
 from kerndyno.execute.case_data import CaseData
@@ -14,9 +12,8 @@ from kerndyno.execute.child import Child, Died
 from kerndyno.execute.messages import RunJob
 from kerndyno.execute.sanitizing.describing import describe
 from kerndyno.execute.sanitizing.tool import Tool
+from kerndyno.execute.watched import END_LIMIT_S, START_LIMIT_S, WatchedChild, environment_for
 from kerndyno.spec.errors import Error
-
-_START_LIMIT_S, _END_LIMIT_S = 60.0, 20.0
 
 
 class Task(NamedTuple):
@@ -38,24 +35,23 @@ def watch(tool: Tool, device: DeviceInfo, tasks: Sequence[Task], timeout_s: floa
 
     The tasks have the same `env`. `running` holds the process meanwhile.
     """
-    variables = {**os.environ, locks.IN_TURN: "1", **dict(tasks[0].request.job.env)}
-    environment = tool.environment({name: value for name, value in variables.items() if value is not None})
+    environment = tool.environment(environment_for(tasks[0].request.job.env))
     task, addresses, started, failure = tasks[0], dict[str, int](), False, None
     with tempfile.TemporaryDirectory(dir=cache_folder("tmp")) as folder:
         (log := Path(folder, "log")).touch()
         try:
-            child = Child("kerndyno.execute.sanitizing.worker", environment, tool.launcher(log))
+            child = WatchedChild("kerndyno.execute.sanitizing.worker", environment, tool.launcher(log))
         except OSError as error:
             return Verdict(failure=f"it does not start: {error.strerror}", started=False)
         running.add(child)
         try:
             child.send((device, log))
-            _reply(child, _START_LIMIT_S)
+            child.receive(START_LIMIT_S)
             started = True
             for task in tasks:
-                child.send((task.data.layout, task.request), task.data.descriptor)
-                addresses = _reply(child, _START_LIMIT_S)
-                _reply(child, timeout_s + _START_LIMIT_S * bool(task.request.libraries))
+                child.send_job(task.data, task.request)
+                addresses = child.receive(START_LIMIT_S)
+                child.result_of(task.request, timeout_s)
         except TimeoutError:
             advice = "Use a smaller case, or raise --timeout (timeout_s)"
             failure = f"it did not finish within {timeout_s:g} s. {advice}" if started else "it did not start in time"
@@ -68,7 +64,7 @@ def watch(tool: Tool, device: DeviceInfo, tasks: Sequence[Task], timeout_s: floa
             child.kill()
             raise
         finally:
-            child.finish(_END_LIMIT_S)  # only then is the log whole
+            child.finish(END_LIMIT_S)  # only then is the log whole
             running.discard(child)
         text = log.read_text(encoding="utf-8", errors="replace")
     plans = (*task.data.layout.buffers, *task.request.job.scratch)
@@ -80,9 +76,3 @@ def watch(tool: Tool, device: DeviceInfo, tasks: Sequence[Task], timeout_s: floa
     return Verdict(
         failure=(failure or tool.failure(text)) if started else tool.failure(text) or failure, started=started
     )
-
-
-def _reply(child: Child, timeout_s: float) -> Any:
-    if isinstance(reply := child.receive(timeout_s), Error):
-        raise reply
-    return reply

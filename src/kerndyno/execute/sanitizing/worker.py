@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import recv_handle
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +18,7 @@ from kerndyno.backends.protocol import Backend, Binary, DeviceInfo, Region, Run
 from kerndyno.execute.executor import Executor
 from kerndyno.execute.messages import RunJob
 from kerndyno.execute.serving import serve
+from kerndyno.execute.watched import jobs
 from kerndyno.measuring.buffers import BufferPlan, GuardedBuffer
 from kerndyno.measuring.guarded import GuardedBuffers
 from kerndyno.spec.errors import OutOfMemory
@@ -35,11 +35,7 @@ def _answering(connection: Connection) -> Iterator[object]:
     device, log = connection.recv()
     executor = _ExactExecutor(*_open(device, log))
     yield None
-    while True:
-        layout, request = connection.recv()
-        descriptor = recv_handle(connection)
-        plans = layout.mapped(descriptor)
-        os.close(descriptor)
+    for plans, request in jobs(connection):
         yield from executor.run_exactly(plans, request)
 
 
