@@ -3,12 +3,21 @@
 import json
 import shutil
 import sys
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
-from kit import QUICK, cli, kernel, tune, twice, twice_kernel, twice_problem
+from cli_kit import cli_here
+from kit import QUICK, kernel, tune, twice, twice_kernel, twice_problem
 
 import kerndyno as kd
+from kerndyno import backends
+from kerndyno.backends.protocol import CacheLevel
+from kerndyno.execute.case_data import CaseData
+from kerndyno.explaining import on_cpu
+from kerndyno.explaining.facts import Experiments, Facts
 from kerndyno.explaining.machine_code import IS_X86
+from kerndyno.explaining.measuring import Subject
 
 needs_hot_loops = pytest.mark.skipif(
     sys.platform != "linux" or not IS_X86 or not shutil.which("objdump"), reason="It needs objdump on x86 Linux."
@@ -27,15 +36,22 @@ def explain(problem, device=None, **options):
     return kd.explain(problem, device, **{"timing": QUICK, "sanitize": False, **options})
 
 
+@pytest.fixture
+def no_watching(monkeypatch):
+    """The hot loops and the experiments take a second."""
+    monkeypatch.setattr(on_cpu, "gather", lambda *_: None)
+
+
 @needs_hot_loops
-def test_two_configs_are_set_against_each_other_with_their_code():
+def test_two_configs_are_set_against_each_other_with_their_code(monkeypatch):
     made = kd.Kernel(
         source=f"void k(const float* restrict x, float* restrict y, int n) {{{EITHER}}}",
         language="c",
         entry="k",
-        params={"FAST": [0, 1]},
+        params={"FAST": [0]},  # the second config need not be listed
     )
-    found = explain(twice_problem([made], bytes=8000), config={"FAST": 0}, against={"FAST": 1}, asm=True)
+    monkeypatch.setattr(on_cpu, "_experiments", lambda *_: Experiments())  # the data fits L1
+    found = explain(twice_problem([made]), config={"FAST": 0}, against={"FAST": 1}, asm=True)
     slow, fast = found.explanations
     assert [(one.loops[0].place, one.loops[0].is_vectorised) for one in (slow, fast)] == [("k:5", False), ("k:3", True)]
     assert slow.loops[0].reason and "vectorise" in [step.kind for step in slow.steps]
@@ -43,7 +59,23 @@ def test_two_configs_are_set_against_each_other_with_their_code():
     assert "What differs" in repr(found) and json.dumps(found.to_dict())
 
 
-def test_it_takes_the_tuned_config_and_reads_its_search():
+@pytest.mark.parametrize(("power", "is_left_out"), [(1, False), (2, True)])
+def test_a_count_that_the_time_outgrows_proves_nothing_of_the_cache(power, is_left_out):
+    """Both kernels take four times as long for their work once the data has left L2."""
+    caches = CacheLevel("L1", 2**8, 2**8), CacheLevel("L2", 2**12, 2**12)
+    device = replace(backends.find("cpu"), caches=caches)
+
+    def time(data, *_):
+        return SimpleNamespace(min_s=data.case["n"] ** power * (4 if data.footprint_bytes > 2**12 else 1))
+
+    data = CaseData(twice_problem([twice_kernel("cpu")], bytes=lambda n: 8 * n), {"n": 2**11}, device, 0)
+    facts = Facts(kd.Trial("p", "k", "cpu", "", {}, {}, "ok", cache="warm", min_s=time(data).min_s), device)
+    examiner = SimpleNamespace(device=device, time=time, plan=lambda _, spec: spec)
+    tried = on_cpu._experiments(examiner, Subject(data, SimpleNamespace(name="k", config={}), facts))
+    assert (tried.smaller, len(facts.missing)) == ((None, 1) if is_left_out else (0.25, 0))
+
+
+def test_it_takes_the_tuned_config_and_reads_its_search(no_watching):
     problem = twice("cpu", "spin(1600 / PARTS); FOR(i, n) y[i] = 2 * x[i];", params={"PARTS": [1, 4, 16]})
     assert "The winner has the largest PARTS that was tried. Try larger values." in tune(problem)._repr_html_()
     (one,) = explain(problem).explanations
@@ -51,13 +83,13 @@ def test_it_takes_the_tuned_config_and_reads_its_search():
     assert "widen_range" in [step.kind for step in one.steps]
 
 
-def test_a_config_that_fails_is_shown_with_its_cause_and_fails_the_command(tmp_path):
+def test_a_config_that_fails_is_shown_with_its_cause_and_fails_the_command(tmp_path, capfd):
     (tmp_path / "p.py").write_text(
         "import kerndyno as kd\n"
         "p = kd.Problem('p', args={'y': kd.Out(4, 'float32')},\n"
         "    kernels=[kd.Kernel(source='void k(float* y) { oops }', language='c', entry='k')])\n"
     )
-    done = cli("explain", "p.py", "--json", "-", cwd=tmp_path)
+    done = cli_here(capfd, "explain", "p.py", "--json", "-", cwd=tmp_path)
     (one,) = json.loads(done.stdout)["explanations"]
     assert (done.returncode, one["problem"], one["kernel"], one["case"], one["limit"]) == (1, "p", "k", {}, "unknown")
     assert "oops" in done.stderr
@@ -71,12 +103,11 @@ def test_names_that_do_not_exist_are_refused():
         explain(problem, against={"B": 1})
 
 
-def test_the_sanitizers_run_unasked():
+@pytest.mark.skipif(sys.platform != "linux", reason="The sanitizers run only on Linux.")
+def test_the_sanitizers_run_unasked(no_watching):
     # The overrun stays inside the guards, and what it reads is not used.
     found = kd.explain(twice("cpu", "FOR(i, n) y[i] = 2 * x[i]; volatile float past = x[n];"), timing=QUICK)
     (one,) = found.explanations
-    if not one.faults and not found.notes:
-        pytest.skip("The compiler has no sanitizer.")
     assert (one.steps[0].kind, found.complete) == ("fix_fault", False)
 
 

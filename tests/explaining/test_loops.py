@@ -38,6 +38,11 @@ def test_a_sum_is_a_chain_in_a_register_or_in_memory():
     assert held.chain_is_float and read("lock add DWORD PTR [rsi],0x1; inc rax").has_atomics
 
 
+def test_one_division_among_many_instructions_does_not_count():
+    division = "vdivps ymm0,ymm1,ymm2"
+    assert read(division).divides and not read(division + "; vmulps ymm3,ymm1,ymm2" * 40).divides
+
+
 def test_remarks_of_gcc_and_clang():
     log = """
 k.c:3:21: missed: couldn't vectorize loop

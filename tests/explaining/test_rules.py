@@ -18,7 +18,7 @@ H100["reserved_shared_bytes"] = 1024
 
 def explained(backend, time_s=1e-3, trial=(), **facts):
     device = replace(backends.find("cpu"), backend=backend, limits={"threads": 1})
-    timed = kd.Trial("p", "k", backend, "Model", {}, {}, "ok", median_s=time_s, cache="warm", **dict(trial))
+    timed = kd.Trial("p", "k", backend, "Model", {}, {}, "ok", median_s=time_s, **{"cache": "warm", **dict(trial)})
     return explanation_of(Facts(timed, device, **facts))
 
 
@@ -51,10 +51,10 @@ def counters(memory=0.1, L2=0.1, L1=0.1, pipes=None, **others):
         ({"moved": held(0.05, "memory"), "loops": loop(line_use=1 / 16)}, "memory", "contiguous"),
         ({"level": "L3", "loops": loop(line_use=1 / 16), "experiments": smaller(0.9)}, "cache", "contiguous"),
         ({"loops": loop(is_indirect=True), "experiments": smaller(0.2)}, "memory", "locality"),
-        ({"level": "L3", "loops": loop(True), "experiments": smaller(0.4)}, "cache", "tile"),
+        ({"level": "L3", "loops": loop(True), "experiments": smaller(0.7)}, "cache", "tile"),
         ({"loops": loop(chases_pointers=True, chain=5), "experiments": smaller(0.02)}, "latency", "overlap_loads"),
         ({"loops": loop(chain=24), "experiments": smaller(1.0)}, "latency", "independent_chains"),
-        ({"loops": loop(has_atomics=True), "threads": 2}, "latency", "fewer_atomics"),
+        ({"loops": loop(has_atomics=True), "threads": 2, "starved": 0.5}, "latency", "fewer_atomics"),
         ({"level": "L1", "loops": loop(reason="control flow in loop")}, "compute", "vectorise"),
         ({"level": "L2", "loops": loop(), "experiments": Experiments(cold=1.1)}, "compute", "vectorise"),
         (
@@ -65,11 +65,18 @@ def counters(memory=0.1, L2=0.1, L1=0.1, pipes=None, **others):
         ({"experiments": smaller(1.0), "is_tunable": True}, "compute", "tune"),
         ({"loops": loop(True), "experiments": smaller(3.0)}, "unknown", "count_work"),
         ({"calls": {"libm.so.6": 0.8}}, "compute", "vector_math"),
-        ({"time_s": 2e-6, "threads": 2, "calls": {"libgomp.so.1": 0.9}}, "launch", "one_thread"),
+        ({"time_s": 2e-6, "threads": 2, "starved": 0.5, "calls": {"libgomp.so.1": 0.9}}, "launch", "one_thread"),
         (
             {"threads": 2, "calls": {"libgomp.so.1": 0.9}, "experiments": Experiments(one_thread=1)},
             "latency",
             "scaling",
+        ),
+        ({"threads": 2, "calls": {"libgomp.so.1": 0.9}}, "latency", "scaling"),
+        ({"level": "L1", "loops": loop(True)}, "compute", "less_arithmetic"),
+        (
+            {"trial": {"cache": "cold"}, "moved": held(0.4, "memory"), "experiments": Experiments(cold=8)},
+            "memory",
+            "fewer_bytes",
         ),
         ({"time_s": 5e-9, "trial": {"timer": "native"}}, "launch", "batch"),
         # Nothing shows whether a scalar loop waits for its data.
@@ -79,6 +86,25 @@ def counters(memory=0.1, L2=0.1, L1=0.1, pipes=None, **others):
 def test_on_the_cpu(facts, limit, step):
     one = explained("cpu", **facts)
     assert (one.limit, step in [own.kind for own in one.steps]) == (limit, True)
+
+
+@pytest.mark.parametrize(
+    ("facts", "limit", "steps"),
+    [
+        # The waits are another program's doing, or the experiment belies them.
+        ({"starved": 0.5}, "unknown", []),
+        ({"experiments": Experiments(one_thread=1.8)}, "unknown", []),
+        # A loop is not worth changing while its threads wait.
+        ({"loops": loop(True, divides=True)}, "latency", ["scaling"]),
+        # A gain too small to prove that it waits for its data does not prove the opposite.
+        ({"calls": {}, "level": "L3", "loops": loop(True), "experiments": smaller(0.77)}, "unknown", []),
+        ({"calls": {}, "level": "L2", "experiments": smaller(0.2)}, "unknown", []),
+        ({"calls": {}, "level": "L1", "loops": loop(is_indirect=True)}, "compute", ["less_arithmetic"]),
+    ],
+)
+def test_on_the_cpu_it_does_not_guess(facts, limit, steps):
+    one = explained("cpu", **{"threads": 2, "calls": {"libgomp.so.1": 0.6}, "trial": {"gb_per_s": 1}, **facts})
+    assert (one.limit, [step.kind for step in one.steps]) == (limit, steps)
 
 
 @pytest.mark.parametrize(

@@ -73,6 +73,12 @@ def test_a_missing_sanitizer_is_an_error_before_anything_runs(monkeypatch):
         tune(twice("cpu", "does not compile"), "cpu", sanitize=True)
 
 
+def test_a_pass_does_not_speak_for_the_users_libraries(tmp_path):
+    linked = [(), ("m",), (tmp_path / "libown.a",)]
+    units = [Unit("k.c", "", "c", tmp_path, (), (), {}, "", libraries=libraries) for libraries in linked]
+    assert ["outside its libraries" in cpu.find_tools(unit)[0].name for unit in units] == [False, False, True]
+
+
 STRAY_READ = """Invalid __global__ read of size 16 bytes
     at __ldcg(const float4 *)+0x90 in sm_32_intrinsics.hpp:190
     by thread (168,0,0) in block (97,0,0)

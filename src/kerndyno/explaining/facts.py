@@ -65,7 +65,8 @@ class LoopCode:
     """What the machine code of an innermost loop shows.
 
     The cycles are rough figures for one iteration: of the longest chain of results that each need the last, and of
-    issuing all its instructions. `line_use` is the least share of its cache lines that any access uses.
+    issuing all its instructions. `line_use` is the least share of its cache lines that any access uses. `divides` says
+    that divisions and roots take much of its time.
     """
 
     instructions: int
@@ -102,7 +103,7 @@ class HotLoop:
 
 @dataclass(frozen=True)
 class Experiments:
-    """Times under other conditions, each over the usual one.
+    """Times under other conditions, each over the usual one. `cold` is always the cold time over the warm.
 
     `smaller` is the time for each unit of work in `smaller_case`, which fits the cache `smaller_level` and has
     `smaller_work` of the work.
@@ -127,7 +128,10 @@ class Sweep:
 
 @dataclass
 class Facts:
-    """`level` is where data of its size lies. `calls` holds the share of its time in each function of a library."""
+    """`level` is where data of its size lies. `calls` holds the share of its time in each shared library.
+
+    `starved` is the share of the time for which other programs kept one of its threads from a core.
+    """
 
     trial: Trial
     device: DeviceInfo
@@ -140,6 +144,7 @@ class Facts:
     occupancy: Occupancy | None = None
     counters: Counters | None = None
     threads: int = 1
+    starved: float = 0.0
     loops: list[HotLoop] = field(default_factory=list)
     calls: dict[str, float] = field(default_factory=dict)
     experiments: Experiments = field(default_factory=Experiments)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kerndyno.display.text import by
-from kerndyno.explaining.facts import HotLoop
+from kerndyno.explaining.facts import HotLoop, LoopCode
 from kerndyno.explaining.machine_code import IS_X86, Instruction
 from kerndyno.explaining.sampling import Samples
 from kerndyno.explaining.x86 import read_loop
@@ -17,6 +17,7 @@ _BRANCH = re.compile(r"(?:j\w+|b|b\.\w+|[ct]bn?z) (?:.*, )?(?:0x)?([0-9a-f]+) <"
 _REMARK = re.compile(r"^(.+?):(\d+):\d+: (?:missed|optimized|remark): +(.*?)(?: \[-Rpass.*\])?$", re.MULTILINE)
 _VECTORISED = re.compile(r"loop vectorized|vectorized loop")
 _CAUSE = re.compile(r"(?:loop )?not vectorized[:,] (.*)|(.*(?:clobbers memory|not beneficial).*)")
+_SAYS_LITTLE = re.compile(r"no vectype|unsupported use")
 
 Place = tuple[str, int]
 Span = tuple[int, int]
@@ -104,7 +105,17 @@ def _described(
     reason = remarks.get(place, "") if place else ""
     # The code has the last word: gcc calls a sum vectorised that it still adds up one value at a time.
     is_vectorised = code.vector_share >= 0.5 if code else None if reason == "" else reason is None
-    if code and not is_vectorised and not reason and code.is_chained and code.chain_is_float:
-        reason = "its floating-point operations may not be reordered"
+    if code and (not reason or _SAYS_LITTLE.match(reason)):
+        reason = _reason_in(code) or reason
     name = f"{place[0]}:{place[1]}" if place else body[0].function
     return HotLoop(name, share, is_vectorised, "" if is_vectorised else reason or "", code)
+
+
+def _reason_in(code: LoopCode) -> str:
+    reasons = {
+        "each load needs the last": code.chases_pointers,
+        "it loads the addresses that it uses": code.is_indirect,
+        "its floating-point operations may not be reordered": code.is_chained and code.chain_is_float,
+        "its accesses are strided": code.is_strided,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), "")

@@ -117,6 +117,11 @@ class Examiner(Tuner):
             units = [name for name in units if name.startswith("matrix")]
         facts.computed = held(work.flops, units)
 
+    def _enter(self, study: Study, choices: Sequence[tuple[str, Config]], doing: str) -> list[str]:
+        """`where` has allowed them, and a value that the user gave need not be one that the kernel lists."""
+        study.enter_all([self._planners[name].plan(study.data, config) for name, config in choices], doing)
+        return [*map(repr, choices)]
+
     def _brief_study(self, data: CaseData) -> Study:
         timing = Study(self.pool, self.store, self.settings, data).timing
         timing = replace(timing, max_s=timing.max_s or (_HOST_MAX_S if self.device.is_host else _DEVICE_MAX_S))

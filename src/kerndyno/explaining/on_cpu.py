@@ -11,6 +11,7 @@ from kerndyno.backends.cpu.compiler import SystemCompiler
 from kerndyno.backends.protocol import Binary
 from kerndyno.execute.case_data import CaseData
 from kerndyno.execute.messages import TrialSpec
+from kerndyno.explaining.cpu_rules import RULES_OUT, SHOWS, is_in_order
 from kerndyno.explaining.facts import Experiments
 from kerndyno.explaining.hot_loops import hot_loops
 from kerndyno.explaining.machine_code import host_instructions, listing
@@ -48,7 +49,8 @@ def _watch(examiner: Examiner, subject: Subject, asm: bool) -> None:
     if not samples:
         facts.missing.append(f"No hot loops: {probe.failure}.")
         return
-    facts.threads, total = samples.threads, samples.hits.total() + samples.others.total()
+    facts.threads, facts.starved = samples.threads, samples.starved
+    total = samples.hits.total() + samples.others.total()
     # The rest are the harness, which has a temporary name, and the clock.
     libraries = {name: count / total for name, count in samples.others.most_common() if name.startswith("lib")}
     facts.calls = {name: share for name, share in libraries.items() if share >= _LEAST_CALL_SHARE}
@@ -72,7 +74,10 @@ def _experiments(examiner: Examiner, subject: Subject) -> Experiments:
     """They go by the fastest samples, as other programs only ever add time."""
     facts, data, spec = subject.facts, subject.data, subject.spec
     usual_s, found = facts.trial.min_s or facts.time_s, Experiments()
-    if facts.level != "memory" and (cold := examiner.time(data, spec, "cold")):
+    if facts.trial.cache == "cold":
+        if data.footprint_bytes <= examiner.device.cache_bytes and (warm := examiner.time(data, spec, "warm")):
+            found = replace(found, cold=usual_s / warm.min_s)
+    elif facts.level != "memory" and (cold := examiner.time(data, spec, "cold")):
         found = replace(found, cold=cold.min_s / usual_s)
     can_choose = facts.threads > 1 and not _CHOOSES_ITS_THREADS.search(spec.variant.unit.text)
     alone = examiner.time(data, _on_one_thread(spec)) if can_choose else None
@@ -80,16 +85,37 @@ def _experiments(examiner: Examiner, subject: Subject) -> Experiments:
         found = replace(found, one_thread=alone.min_s / usual_s)
     if near_ceiling(facts) or not (smaller := _smaller(examiner, subject)):
         return found
-    other, other_spec, level = smaller
-    # On one thread, or a small case would show only the cost of starting them.
-    timed = examiner.time(other, _on_one_thread(other_spec) if alone else other_spec, "warm")
-    work = _work(other, spec) / (_work(data, spec) or math.inf)
-    if not timed or not work:
+    other, level = smaller
+
+    def per_work_s(case: CaseData) -> float | None:
+        """On one thread, or a small case would show only the cost of starting them."""
+        planned = examiner.plan(case, spec)
+        timed = planned and examiner.time(case, _on_one_thread(planned) if alone else planned, "warm")
+        return timed.min_s / _work(case, spec) if timed and _work(case, spec) else None
+
+    if not (small_s := per_work_s(other)) or not _work(data, spec):
         return found
-    ratio = timed.min_s / (alone.min_s if alone else usual_s) / work
-    if ratio < 0.8 and not (any(work_of(data, spec.name, spec.config)) or data.items):
-        return found  # the work may grow faster than the data, and no count tells
+    ratio = small_s * _work(data, spec) / (alone.min_s if alone else usual_s)
+    if ratio < 1 / RULES_OUT:
+        if not (any(work_of(data, spec.name, spec.config)) or data.items):
+            return found  # the work may grow faster than the data, and no count tells
+        # Within one level of the cache, a loop that goes through its data in order gains nothing from a smaller case.
+        least = _half_of(examiner, other) if is_in_order(facts) else None
+        if least and (least_s := per_work_s(least)) and small_s / least_s >= SHOWS:
+            facts.missing.append(
+                "No smaller case: its time grows faster than the work that is counted for it. Give the kernel `flops` "
+                "of its own."
+            )
+            return found
+    work = _work(other, spec) / _work(data, spec)
     return replace(found, smaller=ratio, smaller_case=format_case(other.case), smaller_level=level, smaller_work=work)
+
+
+def _half_of(examiner: Examiner, data: CaseData) -> CaseData | None:
+    with contextlib.suppress(Error):
+        if (case := _halved(data, data.case, 1)) != data.case:
+            return CaseData(data.problem, case, examiner.device, data.seed)
+    return None
 
 
 def _on_one_thread(spec: TrialSpec) -> TrialSpec:
@@ -102,7 +128,7 @@ def _work(data: CaseData, spec: TrialSpec) -> float:
     return flops or data.items or nbytes or data.footprint_bytes
 
 
-def _smaller(examiner: Examiner, subject: Subject) -> tuple[CaseData, TrialSpec, str] | None:
+def _smaller(examiner: Examiner, subject: Subject) -> tuple[CaseData, str] | None:
     """A case that fits the second level of the cache, or the first if this one is no further out than the second."""
     data, caches = subject.data, examiner.device.caches[:2]
     if not (levels := [level for level in caches if level.nbytes < data.footprint_bytes]):
@@ -118,7 +144,7 @@ def _smaller(examiner: Examiner, subject: Subject) -> tuple[CaseData, TrialSpec,
                 return None
             other = CaseData(data.problem, case := halved, examiner.device, data.seed)
             if other.footprint_bytes <= level.nbytes / 2:
-                return (other, spec, level.name) if (spec := examiner.plan(other, subject.spec)) else None
+                return other, level.name
             if (per_halving := (nbytes / other.footprint_bytes) ** (1 / halvings)) < 1.2:
                 return None
             nbytes, per_halving = other.footprint_bytes, max(per_halving, 2.0**sizes)  # more of them may shrink next

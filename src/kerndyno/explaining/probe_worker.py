@@ -45,7 +45,11 @@ class _Watched(Executor):
     def _on_cpu(self, run: Run) -> Samples:
         libraries = dict.fromkeys(step.module for step in run.timed if isinstance(step, Dispatch))
         with self.backend.sampler(run) as sampler:
-            return sample(sampler, list(libraries))
+            samples = sample(sampler, list(libraries))
+        # The copies that restore in-place arguments are no part of its time.
+        for name in [name for name in samples.others if run.before and name.startswith("libc.")]:
+            del samples.others[name]
+        return samples
 
     def _on_gpu(self, run: Run) -> list[tuple[Launched, bytes]]:
         """The first run is where a framework compiles and tunes."""

@@ -25,10 +25,12 @@ _ENOUGH, _MOST_SAMPLES = 500, 20_000
 class Samples:
     """`hits` counts them by the number of the kernel's library and the offset in it. `others` counts the rest by file.
 
-    `registers` holds those of one sample at each place.
+    `registers` holds those of one sample at each place. `starved` is the share of the time for which other programs
+    kept one of several threads from a core.
     """
 
     threads: int = 1
+    starved: float = 0.0
     hits: Counter[tuple[int, int]] = field(default_factory=Counter)
     registers: dict[tuple[int, int], list[int]] = field(default_factory=dict)
     others: Counter[str] = field(default_factory=Counter)
@@ -47,7 +49,7 @@ def sample(sampler: Sampler, libraries: Sequence[native.Library]) -> Samples:
     sampler.repeat(1)  # which touches every page
     first = sampler.take(1)
     runs = max(1, int(_SAMPLING_S / 10 / (first.spans_s[0] * first.calls_per_sample)))
-    before_s, start = host.thread_times_s(), time.perf_counter()
+    before_s, waited_s, start = host.thread_times_s(), host.watch_cores(), time.perf_counter()
     started = wanted and not _sampler().function("start")(ctypes.c_size_t(rows.ctypes.data), len(rows), _PERIOD_NS)
     try:
         while (elapsed_s := time.perf_counter() - start) < _LONGEST_S:
@@ -58,7 +60,7 @@ def sample(sampler: Sampler, libraries: Sequence[native.Library]) -> Samples:
     finally:
         taken = _sampler().function("stop")() if started else 0
     used_s = [now_s - before_s.get(thread, 0) for thread, now_s in host.thread_times_s().items()]
-    found = Samples(max(1, sum(own_s > 0.1 * max(used_s) for own_s in used_s)))
+    found = Samples(max(1, sum(own_s > 0.1 * max(used_s) for own_s in used_s)), waited_s() / elapsed_s)
     bases = [_library_of(library.address("kerndyno_call_0"))[1] for library in libraries] if taken else []
     library_of = cache(_library_of)
     for address, *registers in rows[:taken].tolist():

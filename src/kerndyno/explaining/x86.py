@@ -16,6 +16,7 @@ from kerndyno.explaining.facts import LoopCode
 # In the order in which Linux hands them to a signal handler.
 REGISTERS = (*(f"r{number}" for number in range(8, 16)), "rdi", "rsi", "rbp", "rbx", "rdx", "rax", "rcx", "rsp")
 _ITERATIONS, _LINE_BYTES, _LOAD_CYCLES, _ISSUED_PER_CYCLE = 48, 64, 5, 4
+_DIVISION_CYCLES = 4.0  # from the start of one to that of the next
 _WIDTHS = {"BYTE": 1, "WORD": 2, "DWORD": 4, "QWORD": 8, "XMMWORD": 16, "YMMWORD": 32, "ZMMWORD": 64}
 _FLOAT = r"v?(add|sub|mul|div|sqrt|min|max|fn?m(add|sub)\d+|round|rndscale)"
 _CYCLES = (
@@ -68,14 +69,14 @@ def read_loop(texts: Sequence[str], start: int, registers: Sequence[int]) -> Loo
         instructions=len(order),
         vector_share=_vector_share(parsed),
         chain_cycles=(latest[-1].ready - latest[-1 - half].ready) / half,
-        issue_cycles=max(len(order) / _ISSUED_PER_CYCLE, 4.0 * divisions),
+        issue_cycles=max(len(order) / _ISSUED_PER_CYCLE, _DIVISION_CYCLES * divisions),
         line_use=machine.line_use(),
         chain_is_float=latest[-1].is_float,
         chases_pointers=machine.chases_pointers,
         is_indirect=machine.is_indirect,
         branches_on_data=machine.branches_on_data,
         has_atomics=any(one.is_locked for one in parsed),
-        divides=bool(divisions),
+        divides=_DIVISION_CYCLES * divisions >= len(order) / _ISSUED_PER_CYCLE / 2,
     )
 
 

@@ -22,9 +22,9 @@ _FRAME = re.compile(r"^ +#\d+ 0x\w+ in (?:.*\)(?: const)?|\S+) (.+?):(\d+)(?::\d
 class CompilerSanitizers(Tool):
     """Python was not built with them, so their `libraries` must be loaded before it."""
 
-    def __init__(self, libraries: list[str], options: tuple[str, ...]) -> None:
-        self.name, self._libraries, self.options = "ASan and UBSan", libraries, (*_OPTIONS, *options)
-        self.identity = repr(libraries)
+    def __init__(self, libraries: list[str], options: tuple[str, ...], name: str) -> None:
+        self.name, self._libraries, self.options = name, libraries, (*_OPTIONS, *options)
+        self.identity = repr((name, libraries))
 
     def environment(self, given: Mapping[str, str]) -> dict[str, str]:
         preload = " ".join([*self._libraries, given.get("LD_PRELOAD", "")]).strip()
@@ -59,7 +59,9 @@ def find_tools(unit: Unit) -> list[Tool] | str:
     # ASan looks for C++'s `throw` as it starts.
     libraries = [runtime, *filter(None, [_library(chain.command, "libstdc++.so.6")])]
     options = ("-shared-libasan", f"-Wl,-rpath,{Path(runtime).parent}") if chain.is_clang else ()
-    return [CompilerSanitizers(libraries, options)]
+    # They see only what is compiled for them, so a pass must not seem to speak for the user's libraries.
+    has_libraries = bool(unit.build) or any(isinstance(library, Path) for library in unit.libraries)
+    return [CompilerSanitizers(libraries, options, "ASan and UBSan" + " outside its libraries" * has_libraries)]
 
 
 @cache
