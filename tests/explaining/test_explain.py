@@ -16,6 +16,7 @@ from kerndyno.backends.protocol import CacheLevel
 from kerndyno.execute.case_data import CaseData
 from kerndyno.explaining import on_cpu
 from kerndyno.explaining.facts import Experiments, Facts
+from kerndyno.explaining.figures import topics
 from kerndyno.explaining.machine_code import IS_X86
 from kerndyno.explaining.measuring import Subject
 
@@ -81,6 +82,7 @@ def test_it_takes_the_tuned_config_and_reads_its_search(no_watching):
     (one,) = explain(problem).explanations
     assert (one.config, one.sweep.configs, one.sweep.effects[0].name) == ({"PARTS": 16}, 3, "PARTS")
     assert "widen_range" in [step.kind for step in one.steps]
+    assert topics(one)["Sweep"].startswith("3 configs tried. A poor value costs up to ")
 
 
 def test_a_config_that_fails_is_shown_with_its_cause_and_fails_the_command(tmp_path, capfd):

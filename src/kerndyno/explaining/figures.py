@@ -91,11 +91,10 @@ def _experiments(one: Explanation) -> Iterator[str]:
 def _sweep(sweep: Sweep) -> str:
     spreads = {effect.name: max(effect.costs.values()) for effect in sweep.effects}
     matter = sorted((name for name in spreads if spreads[name] > _MATTERS), key=lambda name: -spreads[name])
-    costs = [f"of {name} {spreads[name]:.0%}" for name in matter[:4]]
+    costs = [f"{spreads[name]:.0%} for {name}" for name in matter[:4]]
     text = f"{count(sweep.configs, 'config')} tried"
     if costs:
-        text += f". The worst value of {matter[0]} adds {spreads[matter[0]]:.0%} at best"
-        text += f", that {listing(costs[1:])}" * bool(costs[1:])
+        text += f". A poor value costs up to {listing(costs)}"
     if idle := [name for name in spreads if name not in matter]:
         text += f". {listing(idle)} hardly matter{'s' * (len(idle) == 1)}"
     return ". ".join([text, *map(str, sweep.edges)])
