@@ -60,16 +60,17 @@ def test_it_never_sets_the_clocks_and_says_why_it_has_no_counters():
     assert not nsight.complaint("==ERROR== The application returned an error code (1).")  # the probe knows more
 
 
-@pytest.mark.parametrize("is_allowed", [True, False])
-def test_counters_reach_their_configs_or_else_the_reason_does(monkeypatch, is_allowed):
+@pytest.mark.parametrize("refused_in", [None, "log", "output"])
+def test_counters_reach_their_configs_or_else_the_reason_does(monkeypatch, refused_in):
     """With a stand-in for the process that Nsight Compute watches."""
     pytest.importorskip("cuda.bindings")
-    end = ("kerndyno_end", {})
-    text = table(("k", {"dram_throughput": "90"}), end, ("k", {"block_size": "64"}), end)
+    end, is_allowed = ("kerndyno_end", {}), not refused_in
+    text = table(("k", {"dram_throughput": "90"}), end, ("k", {"block_size": "64"}), end) * is_allowed
+    log, output = ("==ERROR== ERR_NVGPUCTRPERM" * (refused_in == place) for place in ("log", "output"))
 
     def probe(device, env, timeout_s, launcher):
-        finish = partial(Path(launcher[-1]).write_text, text if is_allowed else "==ERROR== ERR_NVGPUCTRPERM")
-        return SimpleNamespace(watch=lambda *_: [], finish=finish, close=lambda: None, failure="")
+        finish = partial(Path(launcher[-1]).write_text, text + log)
+        return SimpleNamespace(watch=lambda *_: [], finish=finish, close=lambda: None, failure=output)
 
     has = {"count": 2, "threads": 2048, "blocks": 32, "registers": 2**16, "shared_bytes": 2**16}
     monkeypatch.setattr(on_cuda, "Probe", probe)

@@ -69,9 +69,11 @@ class CudaGatherer:
                 continue
             log = watching.log.read_text("utf-8", errors="replace") if watching.log.exists() else ""
             profiles = iter(nsight.profiles(log))
+            # What keeps Nsight Compute from starting goes to the process's output, and not to the log.
+            failure = watching.probe.failure
+            cause = nsight.complaint(f"{log}\n{failure}") or failure or "none of its launches was read"
             for facts, launches in watching.runs:
                 if not (profile := next(profiles, None)):
-                    cause = nsight.complaint(log) or watching.probe.failure or "none of its launches was read"
                     facts.missing.append(f"No counters: {cause}.")
                     continue
                 facts.counters, facts.launches, read = profile.counters, profile.launches, profile.launched
