@@ -2,4 +2,5 @@
 
 from kerndyno.study.checks import fresh_inputs, races, repeats
 
-CHECKS = (fresh_inputs.check, races.check, repeats.check)
+# The builds with delays compile meanwhile, so the races come last.
+CHECKS = (fresh_inputs.check, repeats.check, races.check)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from kerndyno.measuring.timing import Measurement
 from kerndyno.study.candidates import Candidate
+from kerndyno.study.checks import races
 from kerndyno.study.checks.fresh_inputs import Fresh
 from kerndyno.study.study import Study
 
@@ -12,7 +13,10 @@ _REPEATS, _REPEAT_S, _BENCH_REPEAT_S = 350, 2.0, 0.2
 
 
 def check(study: Study, finals: Mapping[Candidate, Measurement], fresh: Fresh) -> bool:
-    return all(holds_up(study, winner) for winner in study.winners(finals))
+    if all(holds_up(study, winner) for winner in study.winners(finals)):
+        return True
+    races.check(study, finals, fresh)  # the usual cause, which has a better message
+    return False
 
 
 def holds_up(study: Study, winner: Candidate) -> bool:
