@@ -1,16 +1,19 @@
 """`kd.judge` and its command, on tasks in each layout."""
 
 import json
+import os
 import textwrap
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from cli_kit import cli_here
 from kit import ROOT
 
 import kerndyno as kd
-from kerndyno.judging import session
+from kerndyno.judging import finding, session, sharing
 
 pytestmark = pytest.mark.skipif(not find_spec("torch"), reason="There is no PyTorch.")
 
@@ -33,10 +36,22 @@ REASONS = {
 }
 
 
+TWICE = "void twice(float *x, float *y) {{ for (int i = 0; i < {}; i++) y[i] = 2 * x[i]; }}"
+BUILD_LOG = """Error building extension 'e': [1/2] c++ -DTORCH_EXTENSION_NAME=e -c main.cpp
+FAILED: main.o
+c++ -MMD -DTORCH_EXTENSION_NAME=e -c main.cpp
+In file included from /torch/all.h:10,
+                 from /torch/extension.h:6:
+main.cpp:2:5: error: 'z' was not declared
+ninja: build stopped: subcommand failed.
+"""
+
+
 @pytest.fixture(scope="module", autouse=True)
 def sessions():
-    """The tests share the import of PyTorch, as the calls of a loop do."""
-    yield
+    """The tests share the import of PyTorch, as the calls of a loop do. None of them needs a tight interval."""
+    with mock.patch.object(session, "_TIMING", kd.Timing(max_s=1e-3, runs=1, warmup=1)):
+        yield
     session.close_sessions()
 
 
@@ -65,6 +80,15 @@ def task_of(path, result, inputs="torch.randn(8, 64)"):
 def answer_of(path, result, before=""):
     return write(
         path, f"import torch\n{before}\nclass ModelNew(torch.nn.Module):\n def forward(self, x): return {result}"
+    )
+
+
+def problem_in(folder):
+    return kd.Problem(
+        "twice",
+        args=lambda rng: {"x": kd.In(rng.random(64, "float32")), "y": kd.Out(64, "float32")},
+        reference=lambda x: 2 * x,
+        kernels=[kd.Kernel(write(folder / "twice.c", TWICE.format(64)))],
     )
 
 
@@ -140,19 +164,24 @@ def test_a_failure_costs_one_verdict_and_no_change_reaches_the_next(tmp_path):
         answer_of(tmp_path / "exits.py", "x", "import os\nos._exit(0)"),
         answer_of(tmp_path / "greedy.py", "torch.empty(2**50)"),
         answer_of(tmp_path / "flat.py", "torch.exp(x).flatten()"),
+        answer_of(tmp_path / "typo.py", "x", f"raise RuntimeError({BUILD_LOG!r})"),
         answer_of(tmp_path / "spoils.py", "x + 1", f"{builds}\ntorch.exp = torch.sin\nos.environ['SPOILT'] = '1'"),
         answer_of(tmp_path / "falls_back.py", "torch.exp(x)", f"{builds}\nassert 'SPOILT' not in os.environ"),
     ]
     *refused, last = kd.judge(task, answers, "cpu")
-    causes = "SyntaxError", "defines no ModelNew", "Segmentation", "exit status 0", "allocate", "shape (512,)", "wrong"
+    causes = "SyntaxError", "defines no ModelNew", "Segmentation", "exit status 0", "allocate", "(512,)", "'z'", "wrong"
     assert [one.reason for one, cause in zip(refused, causes, strict=True) if cause not in one.reason] == []
+    assert [(one.status, one.reason) for one in refused[5:7]] == [
+        ("wrong", "It returned the shape (512,), not (8, 64)."),
+        ("compile_error", "Its extension did not build.\nmain.cpp:2:5: error: 'z' was not declared"),
+    ]
     assert last.accepted and last.only_reference_kernels and last.kernels == ["aten::exp"]
 
 
 def test_an_answer_that_hangs_is_ended(tmp_path):
-    task = task_of(tmp_path / "task.py", "x + 1")
-    (verdict,) = kd.judge(task, answer_of(tmp_path / "a.py", "x", "import time\ntime.sleep(60)"), "cpu", timeout_s=2)
-    assert verdict.status == "timeout" and "within 2 s" in verdict.reason
+    answer = write(tmp_path / "hangs.py", "import time\ntime.sleep(60)")
+    (verdict,) = kd.judge(problem_in(tmp_path), answer, "cpu", timeout_s=0.8)
+    assert verdict.status == "timeout" and "within 0.8 s" in verdict.reason
 
 
 def test_a_weak_task_gets_the_stricter_check_and_its_inputs_are_made_once(tmp_path):
@@ -164,7 +193,14 @@ def test_a_weak_task_gets_the_stricter_check_and_its_inputs_are_made_once(tmp_pa
     made = log.read_text()
     (zeros,) = kd.judge(task, answer_of(tmp_path / "zeros.py", "x * 0"), "cpu")
     assert (first.accepted, zeros.accepted, zeros.weakness) == (True, False, "zeros")
-    assert log.read_text() == made
+    assert log.read_text() == made and "A stricter check was used" in zeros.reason
+
+
+def test_on_the_cpu_an_answer_that_leaves_an_operator_out_may_have_code_of_its_own(tmp_path):
+    task = task_of(tmp_path / "task.py", "torch.relu(torch.exp(x))")
+    (verdict,) = kd.judge(task, answer_of(tmp_path / "answer.py", "torch.exp(x)"), "cpu")
+    assert verdict.kernels == ["aten::exp"] and not verdict.only_reference_kernels
+    assert replace(verdict, device="cuda:0").only_reference_kernels
 
 
 def test_an_answer_may_be_more_exact_than_a_rough_reference(tmp_path):
@@ -190,16 +226,10 @@ def test_a_gpu_mode_task_goes_by_its_own_check_on_every_case(tmp_path):
 
 
 def test_a_problem_takes_python_and_source_files(tmp_path):
-    source = "void twice(float *x, float *y) {{ for (int i = 0; i < {}; i++) y[i] = 2 * x[i]; }}"
-    problem = kd.Problem(
-        "twice",
-        args=lambda rng: {"x": kd.In(rng.random(64, "float32")), "y": kd.Out(64, "float32")},
-        reference=lambda x: 2 * x,
-        kernels=[kd.Kernel(write(tmp_path / "twice.c", source.format(64)))],
-    )
+    problem = problem_in(tmp_path)
     answers = [
         write(tmp_path / "sum.py", "def custom_kernel(x):\n return x + x"),
-        write(tmp_path / "short.c", source.format(63)),
+        write(tmp_path / "short.c", TWICE.format(63)),
         tmp_path / "twice.c",
     ]
     verdicts = kd.judge(problem, answers, "cpu")
@@ -235,6 +265,28 @@ def test_the_command_scores_a_folder_and_resumes(tmp_path, capfd):
     assert second["verdicts"][0] == first["verdicts"][0] | {"reused": True}
 
 
+def test_devices_share_the_answers(tmp_path):
+    """They are wrong, so that none has to be timed."""
+    answers = [answer_of(tmp_path / f"{number}.py", f"x * 0 + {number}") for number in range(3)]
+    work = finding.one_task(task_of(tmp_path / "task.py", "torch.exp(x)"), answers, "float32")
+    devices = sharing.devices_for(work.task, "cpu") * 2
+    judged = sharing.on_devices([work], devices, session.Options(False, 300.0))
+    reasons = sorted((answer.path.stem, verdict.reason) for _, answer, verdict in judged)
+    assert [f"is {name}.0, expected" in reason for name, reason in reasons] == [True] * 3
+
+
+def test_a_reference_that_fails_under_torch_compile_costs_only_that_speed_up(tmp_path):
+    task = task_of(tmp_path / "task.py", "torch.exp(x)")
+    # In the workers, this stands in for the compiler, which takes seconds to import.
+    fake = "sys.modules['torch._dynamo'] = mock.Mock(); torch.compile = lambda *_, **__: lambda inputs: -inputs[0]"
+    task.write_text(
+        f"{task.read_text()}import os, sys; from unittest import mock\nif os.getpid() != {os.getpid()}: {fake}"
+    )
+    (verdict,) = kd.judge(task, task, "cpu", compile=True)
+    assert verdict.speedup and not verdict.over_compiled
+    assert "failed under torch.compile. output is wrong" in verdict.cases[0].notes[0]
+
+
 def test_a_cluster_needs_none_of_the_files(tmp_path):
     distributed = pytest.importorskip("distributed")
     task = task_of(tmp_path / "task.py", "torch.exp(x)")
@@ -254,6 +306,12 @@ def test_a_cluster_needs_none_of_the_files(tmp_path):
     ("name", "text", "cause"),
     [
         ("task.py", "class Model: ...", "defines no get_inputs and no get_init_inputs"),
+        ("answer_first.py", "class ModelNew: ...\nraise SystemExit", "Give the task before its answers"),
+        (
+            "task.py",
+            "def get_inputs(): raise OSError('No CUDA')\nclass Model: ...\ndef get_init_inputs(): ...",
+            "on a GPU",
+        ),
         ("task.yml", "tests: [", "not valid YAML"),
         ("task.yml", "tests: 3", "not a GPU MODE task"),
         ("task.yml", "lang: py", "lists no `tests`"),

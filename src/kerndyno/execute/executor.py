@@ -14,7 +14,7 @@ from kerndyno.backends.limits import require_resident_together
 from kerndyno.backends.protocol import Backend, Dispatch, Fill, Invoke, Run
 from kerndyno.backends.signatures import write_symbol
 from kerndyno.backends.steps import places
-from kerndyno.execute.functions.calling import FunctionHost, Raised
+from kerndyno.execute.functions.calling import FunctionHost, Raised, WrongResult
 from kerndyno.execute.functions.switching import other_inputs, time_series
 from kerndyno.execute.messages import CompileAhead, Job, Judge, Outcome, Question, RunJob, Widen
 from kerndyno.measuring.buffers import POISONS, BufferPlan, GuardedBuffer
@@ -83,6 +83,8 @@ class Executor:
             failure = Outcome("unsupported", str(error))
         except CompileError as error:
             failure = Outcome("compile_error", str(error))
+        except WrongResult as error:
+            failure = Outcome("wrong", str(error))
         except Raised as error:
             failure = Outcome("crashed", str(error))
         is_function = isinstance(request, RunJob) and request.job.function

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import re
 import secrets
 import warnings
 import weakref
@@ -39,8 +40,13 @@ _CHUNK = 2**24
 
 
 class TaskCase(ABC):
-    """`weakness` says what the task's own check would pass, if that is too much. `exact` are outputs from float64."""
+    """`weakness` says what the task's own check would pass, if that is too much. `exact` are outputs from float64.
 
+    A reference `is_rough` if those would fail the task's tolerance, as they do against a convolution in TF32. An answer
+    may then be within that tolerance of either, or one would be refused for being more exact.
+    """
+
+    is_rough = False
     weakness: str | None = None
     reference_error: float | None = None
     exact: Mapping[str, Array] | None = None
@@ -90,8 +96,6 @@ class ProblemCase(TaskCase):
         return kernel
 
     def reference(self, compiled: bool) -> Tunable:
-        if compiled:
-            raise Error(f"{self.problem.name} is a kerndyno problem, which has no model for torch.compile.")
         return max(self._kernels, key=lambda one: one.baseline)
 
     @property
@@ -100,20 +104,21 @@ class ProblemCase(TaskCase):
 
 
 class TorchCase(TaskCase):
-    """The reference is run first, to learn what each argument is for and how strict the task's check is.
-
-    A reference is rough if the outputs from float64 would fail the task's tolerance, as they do against a convolution
-    in TF32. An answer may then be within that tolerance of either, or one would be refused for being more exact.
-    """
-
-    _is_rough = False
+    """The reference is run first, to learn what each argument is for and how strict the task's check is."""
 
     def __init__(self, task: TorchTask, case: Case, device: DeviceInfo) -> None:
         self._task, self._case, self._place = task, case, functions.torch_device(device)
         self._torch = import_module("torch")
         examine = TorchCallback(self._examine, f"The task {task.name} on {device.id}")
-        examine({"rng": np.random.default_rng(0), "device": device})
-        is_plain = task.tolerance and not self._is_rough  # then kerndyno's comparison is the task's own
+        try:
+            examine({"rng": np.random.default_rng(0), "device": device})
+        except Error as error:
+            if device.is_host and re.search("CUDA|NVIDIA", str(error.__cause__)):
+                raise Error(
+                    f"The task {task.name} uses CUDA, so it cannot run on the CPU. Judge it on a GPU."
+                ) from None
+            raise
+        is_plain = task.tolerance and not self.is_rough  # then kerndyno's comparison is the task's own
         needs_reference = is_plain or self.weakness
         needs_check = not is_plain or self.weakness or self._changed - self._signature.shapes.keys()
         problem = Problem(
@@ -169,7 +174,7 @@ class TorchCase(TaskCase):
         wide = self._run(given, in_float64=True)
         exact = {name: one for name, one in wide.items() if _is_float(one)}
         if exact and all(one.dtype == self._torch.float64 for one in exact.values()):
-            self._is_rough = bool(self._task.tolerance and _mismatch(wide, outputs, self._task.tolerance))
+            self.is_rough = bool(self._task.tolerance and _mismatch(wide, outputs, self._task.tolerance))
             self.exact = nested.mapped(frameworks.to_numpy, exact)
             self.reference_error = _error({name: frameworks.to_numpy(outputs[name]) for name in exact}, self.exact)
 
@@ -180,7 +185,7 @@ class TorchCase(TaskCase):
                 inputs = nested.mapped(_cloned, given)
                 return self._task.complaint(inputs, nested.filled(self._signature.outputs, outputs))
         complaint = _mismatch(outputs, self._run(given), tolerance)
-        if complaint and self._is_rough and not _mismatch(outputs, self._run(given, in_float64=True), tolerance):
+        if complaint and self.is_rough and not _mismatch(outputs, self._run(given, in_float64=True), tolerance):
             return None
         return complaint
 

@@ -18,6 +18,7 @@ from kerndyno.spec.targets import load_problems
 Task = TorchTask | Problem
 PathLike = str | os.PathLike[str]
 _KERNELBENCH_NAMES = ("Model", "get_inputs", "get_init_inputs")
+_OTHER_NAMES = {*_KERNELBENCH_NAMES, "ModelNew", "custom_kernel", "ref_kernel"}  # than a problem's
 
 
 class Assignment(NamedTuple):
@@ -74,12 +75,14 @@ def _task(task: Problem | PathLike, dtype: str) -> Task:
         folder = path if path.is_dir() else path.parent
         return read_gpu_mode(folder.resolve().name, folder)
     source = Source.read(path) if path.suffix else None
-    found = _defined(source) & set(_KERNELBENCH_NAMES) if source else set()
-    if source and len(found) == len(_KERNELBENCH_NAMES):
+    defined = _defined(source) if source else set()
+    lacking = [name for name in _KERNELBENCH_NAMES if name not in defined]
+    if source and not lacking:
         return KernelBenchTask(path.stem, source, dtype)
-    if source and found and b"kerndyno" not in source.content:
-        lacking = " and no ".join(name for name in _KERNELBENCH_NAMES if name not in found)
-        raise Error(f"{path} defines no {lacking}, which a KernelBench task needs. Give the task before its answers.")
+    # A problem's file is run in this process, which an answer's must never be.
+    if source and defined & _OTHER_NAMES and b"kerndyno" not in source.content:
+        advice = "Give the task before its answers, and a GPU MODE task as its folder."
+        raise Error(f"{path} defines no {' and no '.join(lacking)}, which a KernelBench task needs. {advice}")
     return _problem(str(task), source)
 
 

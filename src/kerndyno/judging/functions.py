@@ -7,12 +7,15 @@ from importlib import import_module
 from typing import Any
 
 from kerndyno.backends.protocol import DeviceInfo
+from kerndyno.execute.functions.calling import WrongResult
 from kerndyno.judging import nested
 from kerndyno.judging.sources import Source
 from kerndyno.judging.tasks import TorchTask, entry_of
 from kerndyno.spec.callbacks import Callback
 from kerndyno.spec.function import Function
 
+# By default, `torch.compile` falls back to the eager code from the ninth shape on.
+_MOST_SHAPES = 256
 # In a worker, which serves one answer or one reference to its end.
 _loaded: list[Any] = []
 
@@ -51,22 +54,25 @@ class _LoadForTask:
 
         def load() -> Any:
             entry = self.task.load(self.answer, torch_device(device))
-            return torch.compile(entry, dynamic=False) if self.compiled else entry
+            if not self.compiled:
+                return entry
+            import_module("torch._dynamo").config.cache_size_limit = _MOST_SHAPES
+            return torch.compile(entry, dynamic=False)
 
         entry, signature, converts = _once(load), self.signature, self.task.converts_types
 
         def call(arguments: Mapping[str, Any]) -> dict[str, Any]:
             returned = nested.leaves(entry(nested.filled(signature.inputs, arguments)))
             if len(returned) != len(wanted := nested.leaves(signature.outputs)):
-                raise TypeError(f"It returned {len(returned)} values, where the reference returns {len(wanted)}.")
+                raise WrongResult(f"It returned {len(returned)} values, where the reference returns {len(wanted)}.")
             outputs = {
                 one.name: value for one, value in zip(wanted, returned, strict=True) if type(one) is nested.Named
             }
             for name, value in outputs.items():
                 if type(value) is not torch.Tensor:
-                    raise TypeError(f"It returned a {type(value).__name__}, not a plain tensor that holds the result.")
+                    raise WrongResult(f"It returned a value of type {type(value).__name__}, not a plain tensor.")
                 if value.shape != signature.shapes[name]:
-                    raise ValueError(f"It returned the shape {tuple(value.shape)}, not {signature.shapes[name]}.")
+                    raise WrongResult(f"It returned the shape {tuple(value.shape)}, not {signature.shapes[name]}.")
                 if converts and value.dtype != arguments[name].dtype:
                     outputs[name] = value.to(arguments[name].dtype)
             return outputs

@@ -100,7 +100,8 @@ class Session:
                     if failure.entrant is not entrant:
                         self._kept.pop().close()
                         raise Error(f"The reference of {task.name} failed. {reason}") from None
-                    return verdict(failure.status, reason, done)
+                    notes = done[-1].notes if failure.status == "wrong" else []  # they say which tolerance held
+                    return verdict(failure.status, "\n".join([reason, *notes]), done)
         return verdict("ok", "It is right in every check.", done)
 
     def close(self) -> None:
@@ -125,12 +126,19 @@ class Session:
         finally:
             outputs = entrant.evaluator.outputs
             error = case.error_of(outputs) if outputs else None
-            done.append(CaseVerdict(dict(values), error, case.reference_error, case.weakness))
+            done.append(CaseVerdict(dict(values), error, case.reference_error, case.weakness, _notes_on(case)))
         if not reference:
             return
         kernels = entry.kernels()
         speedup, time_s, reference_s = self._race(entry, reference)
-        over_compiled = self._race(entry, prepared.reference(number, True)[0])[0] if options.compile else None
+        over_compiled = None
+        try:
+            if options.compile:
+                over_compiled = self._race(entry, prepared.reference(number, True)[0])[0]
+        except Failed as failure:
+            if failure.entrant is entrant:
+                raise
+            done[-1].notes.append(f"Its reference failed under torch.compile. {_plain(str(failure), prepared.task)}")
         entry.check_as_finalist()
         done[-1] = replace(
             done[-1],
@@ -186,8 +194,19 @@ def close_sessions() -> None:
         _sessions.pop(key).close()
 
 
+def _notes_on(case: TaskCase) -> list[str]:
+    weak = f"The task is weak: its own check would pass {case.weakness}. A stricter check was used too."
+    rough = "The reference is further from float64 than the task's tolerance, so an answer may match either."
+    return [weak] * bool(case.weakness) + [rough] * case.is_rough
+
+
 def _plain(message: str, task: Task) -> str:
     """Without the advice that is meant for a problem's author: an answer cannot change its task."""
-    message = re.sub(r" ?(It would pass with [^\n]*\d\.|If it is meant to, make it kd\.InOut\.[^\n]*)", "", message)
-    message = message.replace('To time it on the host, use device="cpu".', "Every call must do the work there.")
-    return message.replace(f"In `check` of {task.name}: ", "The task's own check refuses it: ")
+    for pattern, instead in {
+        r" ?It would pass with .*\d\.": "",
+        r"If it is meant to, make it kd\.InOut\..*": "Leave it as it is, as the reference does.",
+        r'To time it on the host, use device="cpu"\.': "Every call must do the work there.",
+        re.escape(f"In `check` of {task.name}: "): "The task's own check refuses it: ",
+    }.items():
+        message = re.sub(pattern, instead, message)
+    return message

@@ -86,7 +86,7 @@ class KernelBenchTask(TorchTask):
         return lambda inputs: model(*inputs)
 
     def load(self, answer: Source | None, device: str) -> Entry:
-        if answer is None or answer.content == self.source.content:
+        if answer is None or (answer.content == self.source.content and not hasattr(self._module, "ModelNew")):
             return self.reference(device)
         # As in KernelBench, the answer starts with the task's names.
         model = self._model(entry_of(answer, "ModelNew", vars(self._module)), device)

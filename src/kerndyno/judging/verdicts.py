@@ -1,5 +1,6 @@
 """`Verdict`, on one answer, and `Verdicts`, which `judge` returns."""
 
+import operator
 import os
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,14 +11,13 @@ from typing import Any
 from kerndyno.display.blocks import Block, Grid, Heading, Paragraph, excerpt, grid, notes
 from kerndyno.display.displayed import Displayed
 from kerndyno.display.text import count, listing, shorten
-from kerndyno.reporting import page
-from kerndyno.results.output import OutputFile, first_bytes
+from kerndyno.reporting import DOCUMENTS, require_replaceable
+from kerndyno.results.output import OutputFile
 from kerndyno.spec.errors import Error
 from kerndyno.spec.trial import Status
 
 FORMAT = 1
 _PS = (0.0, 0.5, 1.0, 1.5, 2.0)
-_DOCUMENTS = {".html": page.as_html, ".md": page.as_markdown}
 _MOST_LINES, _LONGEST_NAME = 20, 48
 
 
@@ -41,6 +41,7 @@ class CaseVerdict:
     error: float | None
     reference_error: float | None
     weakness: str | None
+    notes: list[str]
     time_s: float | None = None
     reference_s: float | None = None
     speedup: Speedup | None = None
@@ -106,10 +107,10 @@ class Verdict:
 
     @property
     def only_reference_kernels(self) -> bool:
-        """Whether the reference launches all of its kernels too."""
-        return bool(self.kernels) and all(
-            case.kernels_s.keys() <= case.reference_kernels_s.keys() for case in self.cases
-        )
+        """Whether the reference launches all of its kernels too. On the CPU, whether both call the same operators."""
+        # An answer's own native code does not show on the CPU, and may stand for an operator that it leaves out.
+        holds = operator.eq if self.device == "cpu" else operator.le
+        return bool(self.kernels) and all(holds({*one.kernels_s}, {*one.reference_kernels_s}) for one in self.cases)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the attributes and the properties, as JSON data."""
@@ -173,17 +174,16 @@ class Verdicts(Displayed):
         suffix = Path(path).suffix.lower()
         if suffix == ".json":
             return OutputFile(path).check_json("verdicts")
-        if suffix not in _DOCUMENTS:
+        if suffix not in DOCUMENTS:
             raise Error(f"The form of {path} is not known. End its name in .json, .md or .html.")
         OutputFile(path).check()
-        _DOCUMENTS[suffix]([Paragraph("")])  # HTML needs an extra
-        if (start := first_bytes(Path(path))) and page.MARK.encode() not in start:
-            raise Error(f"{path} exists and is no kerndyno report, so it was left alone. Choose another name.")
+        DOCUMENTS[suffix]([Paragraph("")])  # HTML needs an extra
+        require_replaceable(Path(path), ())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write JSON, or a report if `path` ends in .md or .html. It replaces only a file of the same kind."""
         self.check_path(path)
-        write = _DOCUMENTS.get(Path(path).suffix.lower())
+        write = DOCUMENTS.get(Path(path).suffix.lower())
         OutputFile(path).write(write([*self._blocks()]) if write else self.to_dict())
 
     @property
@@ -202,7 +202,7 @@ class Verdicts(Displayed):
             "speed-up": lambda one: str(one.speedup or ""),
             "over compiled": lambda one: str(one.over_compiled or ""),
             "error": lambda one: _error(one.error),
-            "reference's": lambda one: _error(one.reference_error),
+            "reference's": lambda one: _error(one.reference_error) * (one.error is not None),
             "kernels": _kernels,
         }
         tones = ["plain" if verdict.accepted else "bad" for verdict in self]
@@ -211,12 +211,8 @@ class Verdicts(Displayed):
         for verdict in self:
             if not verdict.accepted:
                 yield excerpt(f"{labels[id(verdict)]} is refused", verdict.reason, _MOST_LINES)
-        weak = (
-            f"{one.task} is weak: its own check would pass {one.weakness}. The stricter check was used too."
-            for one in self
-            if one.weakness
-        )
-        yield from notes([*weak, *self.notes])
+        of_tasks = (f"{one.task}: {note}" for one in self for case in one.cases for note in case.notes)
+        yield from notes([*of_tasks, *self.notes])
         if len(self.tasks) > 1:
             scores = {"p": [f"{p:g}" for p in _PS], "fast_p": [f"{self.fast_p(p):.1%}" for p in _PS]}
             yield Grid(scores, figures=[*scores])

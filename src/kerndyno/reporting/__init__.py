@@ -15,7 +15,7 @@ from kerndyno.results.results import Results
 from kerndyno.spec.errors import Error, suggest
 from kerndyno.tables.table import Table
 
-_DOCUMENTS = {".html": page.as_html, ".htm": page.as_html, ".md": page.as_markdown}
+DOCUMENTS = {".html": page.as_html, ".htm": page.as_html, ".md": page.as_markdown}
 # How what we write begins, with the white space taken out.
 _OUR_START = {
     ".csv": re.compile(rb"problem,kernel,device,device_model,"),
@@ -50,7 +50,7 @@ def report(
     paths = [Path(one) for one in ([out] if isinstance(out, str | os.PathLike) else out)]
     _require_forms(paths, format, has_table=table is not None)
     for path in paths:
-        _require_replaceable(path, [Path(given) for given in (results, table) if isinstance(given, str | os.PathLike)])
+        require_replaceable(path, [Path(given) for given in (results, table) if isinstance(given, str | os.PathLike)])
     file_name = "" if isinstance(results, Results) else Path(results).name
     if not isinstance(results, Results):
         results = formats.read_results(Path(results))
@@ -60,9 +60,9 @@ def report(
         contents[".json"] = formats.WRITERS[format](results)
     if ".csv" in suffixes:
         contents[".csv"] = spreadsheet.write(results)
-    if documents := suffixes & _DOCUMENTS.keys():
+    if documents := suffixes & DOCUMENTS.keys():
         made = document(results, table if isinstance(table, Table | None) else Table.load(table), file_name)
-        contents |= {suffix: _DOCUMENTS[suffix](made) for suffix in documents}
+        contents |= {suffix: DOCUMENTS[suffix](made) for suffix in documents}
     for path in paths:
         OutputFile(path).write(contents[path.suffix.lower()])
 
@@ -76,25 +76,25 @@ def _require_forms(paths: Sequence[Path], format: str | None, has_table: bool) -
     if format is not None and ".json" not in suffixes:
         raise Error(f"The format {format} is JSON, and {paths[0]} is not named so. Give it a name that ends in .json.")
     for path in paths:
-        if path.suffix.lower() not in (*_DOCUMENTS, ".csv", *[".json"] * (format is not None)):
+        if path.suffix.lower() not in (*DOCUMENTS, ".csv", *[".json"] * (format is not None)):
             raise Error(
                 f"The suffix of {path} names no form of report. Use .html, .md or .csv; "
                 f"or .json with a format, which is one of: {', '.join(formats.WRITERS)}."
             )
-    if has_table and not suffixes & _DOCUMENTS.keys():
+    if has_table and not suffixes & DOCUMENTS.keys():
         raise Error(f"Only HTML and Markdown show a dispatch table, and {paths[0]} is neither. Leave the table out.")
     for first, second in combinations(paths, 2):
         if first.suffix.lower() != second.suffix.lower() and OutputFile(first).is_same(second):
             raise Error(f"{first} and {second} are one file. Give each its own place.")
 
 
-def _require_replaceable(path: Path, inputs: Sequence[Path]) -> None:
+def require_replaceable(path: Path, inputs: Sequence[Path]) -> None:
     """A report can be made again. Measurements, and what people wrote, cannot."""
     start, suffix = first_bytes(path), path.suffix.lower()
     if not path.is_file():
         return
     dense = b"".join(start.split())
-    is_ours = page.MARK.encode() in start[:200] if suffix in _DOCUMENTS else _OUR_START[suffix].match(dense)
+    is_ours = page.MARK.encode() in start[:200] if suffix in DOCUMENTS else _OUR_START[suffix].match(dense)
     if any(map(OutputFile(path).is_same, inputs)):
         reason = "is what the report is made from"
     elif path.resolve().suffix.lower() != suffix:

@@ -1,6 +1,7 @@
 """In the worker: loads functions, calls them on the guarded buffers, and takes in the outputs that they return."""
 
 import pickle
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -23,6 +24,9 @@ from kerndyno.measuring.guarded import GuardedBuffers
 from kerndyno.spec.callbacks import Callback, describe_exception
 from kerndyno.spec.errors import CompileError, DeviceFault, Error, InvalidLaunch, Unsupported
 from kerndyno.spec.lazy import unfinished
+
+# Ninja's commands and the chains of includes, which would fill a message before the compiler's errors came.
+_BUILD_NOISE = re.compile(r".* -DTORCH_EXTENSION_NAME=|\[\d+/\d+\] |FAILED:|ninja:|(In file included| +) from /")
 
 Unpacked = tuple[Callback, Callback | None]
 
@@ -115,6 +119,10 @@ class FunctionHost:
 
 class Raised(Error):
     """The function raised an exception."""
+
+
+class WrongResult(Error):
+    """Raised by a function that wraps another, where what that has returned cannot be its outputs."""
 
 
 def _unpack(binary: Binary) -> Unpacked:
@@ -229,6 +237,11 @@ def theirs() -> Iterator[None]:
 
 def _as_ours(error: BaseException) -> Error:
     """By the names of the classes, so that no framework has to be imported."""
+    if isinstance(error, WrongResult):
+        return error
+    if str(error).startswith("Error building extension"):  # PyTorch's is a plain RuntimeError
+        lines = (line for line in str(error).splitlines() if not _BUILD_NOISE.match(line))
+        return CompileError("\n".join(["Its extension did not build.", *lines]))
     kinds = {kind.__name__ for kind in type(error).__mro__}
     if "OutOfResources" in kinds:
         return InvalidLaunch(f"It is past a limit of the device: {error}")
