@@ -231,10 +231,11 @@ def test_a_problem_takes_python_and_source_files(tmp_path):
         write(tmp_path / "sum.py", "def custom_kernel(x):\n return x + x"),
         write(tmp_path / "short.c", TWICE.format(63)),
         tmp_path / "twice.c",
+        write(tmp_path / "notes.txt", ""),
     ]
     verdicts = kd.judge(problem, answers, "cpu")
-    assert [one.accepted for one in verdicts] == [True, False, True]
-    assert "y[63]" in verdicts[1].reason
+    assert [one.accepted for one in verdicts] == [True, False, True, False]
+    assert "y[63]" in verdicts[1].reason and verdicts[3].reason.endswith("the suffix of its language.")
 
 
 def test_the_command_scores_a_folder_and_resumes(tmp_path, capfd):

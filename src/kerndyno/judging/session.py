@@ -206,6 +206,8 @@ def _plain(message: str, task: Task) -> str:
         r" ?It would pass with .*\d\.": "",
         r"If it is meant to, make it kd\.InOut\..*": "Leave it as it is, as the reference does.",
         r'To time it on the host, use device="cpu"\.': "Every call must do the work there.",
+        r"Pass language=.*": "Give it the suffix of its language.",
+        r"^It raised Error: (?=custom_kernel names)": "",
         re.escape(f"In `check` of {task.name}: "): "The task's own check refuses it: ",
     }.items():
         message = re.sub(pattern, instead, message)

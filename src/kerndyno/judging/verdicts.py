@@ -41,7 +41,7 @@ class CaseVerdict:
     error: float | None
     reference_error: float | None
     weakness: str | None
-    notes: list[str]
+    notes: list[str] = field(default_factory=list)
     time_s: float | None = None
     reference_s: float | None = None
     speedup: Speedup | None = None
@@ -109,7 +109,7 @@ class Verdict:
     def only_reference_kernels(self) -> bool:
         """Whether the reference launches all of its kernels too. On the CPU, whether both call the same operators."""
         # An answer's own native code does not show on the CPU, and may stand for an operator that it leaves out.
-        holds = operator.eq if self.device == "cpu" else operator.le
+        holds = operator.eq if self.device.startswith("cpu") else operator.le
         return bool(self.kernels) and all(holds({*one.kernels_s}, {*one.reference_kernels_s}) for one in self.cases)
 
     def to_dict(self) -> dict[str, Any]:

@@ -5,12 +5,17 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
+import pytest
 from kit import by, tune
 
 import kerndyno as kd
+from kerndyno.execute.messages import Outcome
+from kerndyno.measuring.mismatches import find_mismatches
 from kerndyno.spec.trial import CORRECT
+from kerndyno.study.checks import fresh_inputs
 
 
 def problem_of(function, ways, **options):
@@ -81,3 +86,19 @@ def test_a_setup_that_packs_an_input_is_spared_the_change_of_inputs_and_has_an_e
     (trial,) = tune(problem_of(twice, ["packs"], setup=lambda x: {"packed": x.copy()}), objective="error").trials
     assert trial.status == "ok"
     assert 4e-14 < trial.metrics["error"] < 6e-14
+
+
+@pytest.mark.parametrize(("first_runs", "is_clear"), [("sss" + "q" * 4, True), ("sq" + "s" * 6, False)])
+def test_a_few_noisy_runs_neither_convict_nor_clear_a_function_of_remembering(monkeypatch, first_runs, is_clear):
+    """Each first run is slow or quick."""
+    monkeypatch.setattr(fresh_inputs, "_on_unseen", mock.Mock())
+    study = mock.Mock()
+    study.run.side_effect = [Outcome("ok", first_and_second_s=(1 if run == "s" else 0.1, 0.1)) for run in first_runs]
+    assert fresh_inputs._clear_of_remembering(study, mock.Mock(), lambda: (None, mock.Mock())) == is_clear
+    assert study.settle.called != is_clear
+
+
+@pytest.mark.parametrize(("actual", "expected"), [(1.0002005, 1.0), (1.0, np.inf), (np.nan, 1.0), (3e38, -3e38)])
+def test_the_quick_comparison_of_withheld_outputs_lets_no_mismatch_through(actual, expected):
+    arrays = (np.array([1, value], np.float32) for value in (actual, expected))
+    assert find_mismatches(*arrays, 1e-4, 1e-4).count == 1
