@@ -97,6 +97,19 @@ def test_forms_agree_at_and_around_every_boundary(form, build, scan_section, tmp
 
 
 @pytest.mark.parametrize("form", FORMS)
+def test_forms_agree_on_products_ratios_and_tiles(form, build, tmp_path):
+    a, b, c, d = (build.leaf((name, {})) for name in "abcd")
+    tiled = build.split("cdiv(M, 128) * cdiv(N, 64)", (133,), (build.split("M // max(N, 1)", (5,), (a, b)), c))
+    tree = build.split("M * N * K", (2**40,), (tiled, d))
+    table = build.table(build.section({name: build.rules() for name in "abcd"}, [({}, tree)], sizes=("M", "N", "K")))
+    sizes = [0, 1, 4, 5, 64, 65, 128 * 132, 128 * 132 + 1, 2**40, 2**63 - 1]
+    cases = [{"M": M, "N": N, "K": K} for M in sizes for N in sizes for K in (0, 1, 2**62)]
+    assert {answer[0] for answer in assert_agrees(form, table, tmp_path, cases, [])} == set("abcd")
+    assert [table.lookup(M=128 * 132 + more, N=64, K=1).kernel for more in (0, 1)] == ["b", "c"]
+    assert (table.to_dict()["format"], "| | M // max(N, 1) >= 5" in table.summary()) == (2, True)
+
+
+@pytest.mark.parametrize("form", FORMS)
 def test_devices_of_a_cluster_answer_to_each_of_their_names(form, build, tmp_path):
     models = {"cpu@node7": "A", "cpu@tcp://10.0.0.1:80": "B", "cuda:0@node7": "C", "cuda:0@gpu-2.x": "D"}
     sections = [

@@ -99,7 +99,7 @@ def test_json_survives_a_round_trip(table, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 1', '"format": 2', "Upgrade kerndyno"),
+        ('"format": 1', '"format": 3', "Upgrade kerndyno"),
         ('"tables"', '"trials"', "not a kerndyno table"),
         ('"below": 49152', '"below": 99999999999', "must rise"),
         (

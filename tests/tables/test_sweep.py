@@ -240,6 +240,38 @@ def test_several_sizes_get_a_small_tree(model_tuner):
         assert table.lookup(M=M, N=777, K=K).kernel == best(M, 777, K)
 
 
+@pytest.mark.parametrize(
+    ("axis", "is_small"),
+    [
+        ("M * N", lambda M, N: M * N < 300_000),
+        ("M // max(N, 1)", lambda M, N: M < 5 * N),
+        ("cdiv(M, 128) * cdiv(N, 64)", lambda M, N: -(-M // 128) * -(-N // 64) <= 132),
+    ],
+)
+def test_a_tree_cuts_on_what_decides(model_tuner, only_fitting, axis, is_small):
+    def cost(kernel, M, N):
+        return 1 + (kernel != ("lean" if is_small(M, N) else "bulk"))
+
+    tuner, rng = model_tuner(TWO, {"M": [64, 8192], "N": [64, 8192]}, cost, 0.005), random.Random(0)
+    tuner.device.limits = {"multiprocessors": 132} if "cdiv" in axis else {}
+    table = make(tuner)
+    shapes = [{name: int(2 ** rng.uniform(6, 13)) for name in "MN"} for _ in range(300)]
+    assert count_ranges(table) == 2
+    assert sum(cost(table.lookup(**shape).kernel, **shape) > 1 for shape in shapes) <= 6
+    assert group_of(table).tree.axis == axis or "cdiv" in axis  # several tiles give nearly the same count
+
+
+def test_a_choice_that_fails_only_inside_a_range_of_a_product_does_not_ship(model_tuner):
+    def cost(kernel, M, N):
+        if kernel == "lean":
+            return "wrong" if M % 32 == 7 else 1 + (M * N >= 300_000)
+        return 1.5
+
+    assert (
+        group_of(make(model_tuner(TWO, {"M": [64, 8192], "N": [64, 8192]}, cost))).tree.candidates[0].kernel == "bulk"
+    )
+
+
 def test_a_list_of_shapes_is_swept_along_its_own_line(model_tuner):
     cases = [{"M": size, "N": size} for size in (64, 512, 4096)]
     tuner = model_tuner(TWO, None, lambda kernel, M, N: crossing_at(1000)(kernel, M), cases=cases)

@@ -16,9 +16,21 @@ from kerndyno.spec.expressions import Expression
 from kerndyno.spec.objectives import TIME, Objective
 from kerndyno.spec.values import plain, require_identifier
 from kerndyno.tables.domain import UNLIMITED, Domain, Point
-from kerndyno.tables.model import KernelConfig, KernelRules, Leaf, Node, Score, Section, Split, TableGroup, by_problem
+from kerndyno.tables.model import (
+    KernelConfig,
+    KernelRules,
+    Leaf,
+    Node,
+    Score,
+    Section,
+    Split,
+    TableGroup,
+    by_problem,
+    leaves,
+)
+from kerndyno.tables.quantities import quantity
 
-FORMAT = 1
+FORMAT = 2  # only for a table that cuts on more than its axes, so that older readers can open the others
 _WIDTH = 120
 _FILLED = Meta(min_length=1)
 _Sizes = dict[str, Annotated[int, Meta(ge=0, le=UNLIMITED)]]
@@ -114,8 +126,9 @@ class _Document(Struct, kw_only=True, omit_defaults=True):
 
 def build(contents: Contents, folder: Path = Path()) -> dict[str, Any]:
     """Problem files are named from `folder`, where the document will be, so that the two can move together."""
+    boxes = ((one, box) for one in contents.sections for group in one.groups for box, _ in leaves(group.tree))
     document = _Document(
-        format=FORMAT,
+        format=1 if all(box.keys() <= section.sizes.keys() for section, box in boxes) else FORMAT,
         command=contents.command,
         targets=[os.path.relpath(t, folder) if Path(t).is_absolute() else t for t in contents.targets],
         settings=contents.settings,
@@ -257,7 +270,8 @@ def _parse_node(record: _Node, section: Section, place: str) -> Node:
         if record.choices:
             return Leaf(tuple(_parse_choice(choice, section) for choice in record.choices))
         _require(bool(record.ranges), "a range has no 'choices' and no 'ranges'")
-        _require(record.axis in section.sizes, f"{record.axis!r} is not a size axis")
+        for name in quantity(str(record.axis)).axes:
+            _require(name in section.sizes, f"{name!r} is not a size axis")
         bounds = sorted({part.below for part in record.ranges if part.below})
         _require([part.below for part in record.ranges] == [*bounds, None], "the values of 'below' must rise to null")
     branches = (_parse_node(part, section, f"{place}.ranges[{i}]") for i, part in enumerate(record.ranges))

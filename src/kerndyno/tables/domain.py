@@ -12,7 +12,7 @@ Point = tuple[int, ...]
 """One value of each size axis."""
 
 Box = dict[str, tuple[int | None, int | None]]
-"""For some size axes, the first size inside a range and the first beyond it. None is no limit."""
+"""For some size axes and other quantities, the first value inside a range and the first beyond it. None is no limit."""
 
 UNLIMITED = 2**63 - 1
 
@@ -53,7 +53,10 @@ class Domain:
         return tuple(size if own == leaders[axis] else old for old, own in zip(point, leaders, strict=True))
 
     def bounds(self, box: Box, top: Point) -> tuple[Point, Point]:
-        """The least and the greatest size of a range on each axis, up to `top`. They may cross."""
+        """The least and the greatest size of a range on each axis, up to `top`. They may cross.
+
+        Cuts on other quantities play no part, so not every size between the two need be in the range.
+        """
         ends, leaders = [box.get(name, (None, None)) for name in self.steps], self.leaders
         lows = [max(low or 0, least) for (low, _), least in zip(ends, self.low, strict=True)]
         highs = [min((high or most + 1) - 1, most) for (_, high), most in zip(ends, top, strict=True)]

@@ -13,6 +13,7 @@ from kerndyno.spec.values import Case, Config, format_config
 from kerndyno.tables.domain import Box as Box
 from kerndyno.tables.domain import Domain
 from kerndyno.tables.domain import Point as Point
+from kerndyno.tables.quantities import quantity
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,10 @@ class Leaf:
 
 @dataclass(frozen=True)
 class Split:
-    """`branches[i]` takes the sizes from `bounds[i - 1]` up to, but without, `bounds[i]`."""
+    """`branches[i]` takes the values from `bounds[i - 1]` up to, but without, `bounds[i]`.
+
+    `axis` is the name of a size, or the text of another `Quantity`.
+    """
 
     axis: str
     bounds: tuple[int, ...]
@@ -147,7 +151,7 @@ class Section:
 
 def leaf_at(node: Node, case: Case) -> Leaf:
     while isinstance(node, Split):
-        node = node.branches[bisect_right(node.bounds, case[node.axis])]
+        node = node.branches[bisect_right(node.bounds, quantity(node.axis)(case))]
     return node
 
 
@@ -171,8 +175,10 @@ def trimmed(node: Node, domain: Domain) -> Node:
     """Without the ranges that lie beyond the domain."""
     if isinstance(node, Leaf):
         return node
-    axis = list(domain.steps).index(node.axis)
-    first, last = (bisect_right(node.bounds, end[axis]) for end in (domain.low, domain.high))
+    first, last = 0, len(node.bounds)
+    if node.axis in domain.steps:
+        axis = list(domain.steps).index(node.axis)
+        first, last = (bisect_right(node.bounds, end[axis]) for end in (domain.low, domain.high))
     branches = tuple(trimmed(branch, domain) for branch in node.branches[first : last + 1])
     return Split(node.axis, node.bounds[first:last], branches) if last > first else branches[0]
 

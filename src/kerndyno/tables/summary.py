@@ -1,6 +1,7 @@
 """A table as people read it."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from statistics import fmean
 
 from kerndyno.display.blocks import Block, Heading, Paragraph, grid, notes
@@ -9,7 +10,7 @@ from kerndyno.spec.objectives import Objective
 from kerndyno.spec.values import format_case, format_value
 from kerndyno.tables.document import Contents
 from kerndyno.tables.domain import Domain
-from kerndyno.tables.model import Box, Score, Section, TableGroup, leaves
+from kerndyno.tables.model import Box, Leaf, Node, Score, Section, TableGroup
 
 
 def summarise(contents: Contents) -> Iterator[Block]:
@@ -54,11 +55,7 @@ def refusal(section: Section, served: Domain) -> str:
 
 
 def describe_group(section: Section, group: TableGroup) -> list[Block]:
-    rows = [
-        (describe_box(box) if rank == 0 else "", f"{'else ' * (rank > 0)}{candidate}")
-        for box, leaf in leaves(group.tree)
-        for rank, candidate in enumerate(leaf.candidates)
-    ]
+    rows = list(_rows(group.tree, 0))
     said = [f"{line[0].upper()}{line[1:]}." for line in describe_tests(section, group)]
     if (objective := section.objective) != Objective():
         said.insert(0, f"The choices have the {'highest' if objective.maximised else 'lowest'} {objective.name}.")
@@ -67,6 +64,17 @@ def describe_group(section: Section, group: TableGroup) -> list[Block]:
     else:
         said.append(f"It gains {times(group.gain)} over the best single config, {group.best_single}.")
     return [grid(rows, {"sizes": lambda row: row[0], "choice": lambda row: row[1]}), *map(Paragraph, said)]
+
+
+def _rows(node: Node, depth: int, label: str = "throughout") -> Iterator[tuple[str, str]]:
+    """The cuts within a range stand below it."""
+    if isinstance(node, Leaf):
+        for rank, candidate in enumerate(node.candidates):
+            yield ("", f"else {candidate}") if rank else (label, str(candidate))
+        return
+    yield from [(label, "")] * bool(depth)
+    for branch, limits in zip(node.branches, pairwise((None, *node.bounds, None)), strict=True):
+        yield from _rows(branch, depth + 1, "| " * depth + describe_box({node.axis: limits} if node.bounds else {}))
 
 
 def describe_box(box: Box) -> str:

@@ -77,6 +77,11 @@ static inline double @_to_float(int64_t a, bool *ok) {
     return (double)a;
 }""",
     "to_int": "static inline int64_t @_to_int(bool a) { return a; }",
+    "tiles": "static inline int64_t @_tiles(int64_t a, int64_t b) { return a / b + (a % b != 0); }",
+    "times": """\
+static inline int64_t @_times(int64_t a, int64_t b) {
+    return b != 0 && a > INT64_MAX / b ? INT64_MAX : a * b;
+}""",
     "min": "static inline int64_t @_min(int64_t a, int64_t b) { return b < a ? b : a; }",
     "max": "static inline int64_t @_max(int64_t a, int64_t b) { return b > a ? b : a; }",
     "float_min": "static inline double @_float_min(double a, double b) { return b < a ? b : a; }",

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 from kerndyno.spec.errors import Error
@@ -11,6 +12,7 @@ from kerndyno.spec.expressions import Expression
 from kerndyno.spec.rules import reach
 from kerndyno.spec.values import Case
 from kerndyno.tables.model import KernelConfig, KernelRules, Leaf, Node, Section, TableGroup, by_device
+from kerndyno.tables.quantities import Quantity, quantity
 from kerndyno.tables.summary import refusal
 from kerndyno.tables.terms import NUMBERS, FoldedRules, Term, constant, convert, specialise
 
@@ -110,7 +112,7 @@ class LookupPlan:
             options = [self._option(section, group, candidate) for candidate in node.candidates]
             return tuple(option for option in options if option) or self.forbidden
         *steps, last = [self._by_size(section, group, branch) for branch in node.branches]
-        size = Term("name", "int", value=node.axis)
+        size = _term_of(quantity(node.axis))
         tests = [Term("<", "bool", (size, Term("bound", "int", value=bound))) for bound in node.bounds]
         return Ladder(tuple(zip(tests, steps, strict=True)), last) if tests else last
 
@@ -129,6 +131,18 @@ class LookupPlan:
 
     def _unknown(self, name: str, known: list[Any]) -> str:
         return f"The table of {self.problem} has no such {name}. Use one of: {', '.join(map(str, known))}."
+
+
+def _term_of(measured: Quantity) -> Term:
+    """A product that overflows stays at the largest integer, and so on the right side of every bound."""
+    sizes = {name: Term("name", "int", value=name) for name in measured.axes}
+    factors = [
+        sizes[n] if tile == 1 else Term("tiles", "int", (sizes[n], constant(tile))) for n, tile in measured.factors
+    ]
+    product = reduce(lambda left, right: Term("times", "int", (left, right)), factors)
+    if not measured.over:
+        return product
+    return Term("plain_floor_div", "int", (product, Term("max", "int", (sizes[measured.over], constant(1)))))
 
 
 def _categories(section: Section, group: TableGroup) -> tuple[Any, ...]:

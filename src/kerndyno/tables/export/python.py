@@ -45,11 +45,11 @@ class _PythonWriter(Writer):
     operators = C_OPERATORS | {
         **{"add": "{0} + {1}", "sub": "{0} - {1}", "mul": "{0} * {1}", "float_div": "{0} / {1}", "mod": "{0} % {1}"},
         **{"floor_div": "{0} // {1}", "plain_floor_div": "{0} // {1}", "pow": "{0} ** {1}"},
-        **{"shl": "{0} << {1}", "shr": "{0} >> {1}"},
+        **{"shl": "{0} << {1}", "shr": "{0} >> {1}", "times": "{0} * {1}"},
         **{"not": "not {0}", "and": "{0} and {1}", "or": "{0} or {1}", "if": "{1} if {0} else {2}"},
     }
-    calls = {f"{kind}{op}": f"{op}({{0}}, {{1}})" for kind in ("", "float_") for op in ("min", "max")} | {
-        "cdiv": "_cdiv({0}, {1})"
+    calls = dict.fromkeys(("cdiv", "tiles"), "_cdiv({0}, {1})") | {
+        f"{kind}{op}": f"{op}({{0}}, {{1}})" for kind in ("", "float_") for op in ("min", "max")
     }
     ladder_words = ("if {}:", "elif {}:", "else:", "")
 
@@ -104,7 +104,7 @@ class _PythonWriter(Writer):
 def write(contents: Contents) -> str:
     writers = [_PythonWriter(plan, prefix) for plan, prefix in plans(contents)]
     blocks = [_TOP, *(function for writer in writers for function in writer.functions())]
-    if any("cdiv" in writer.used for writer in writers):
+    if any({"cdiv", "tiles"} & writer.used for writer in writers):
         blocks.append(_CDIV)
     entries = indented(writer.entry() for writer in writers)
     blocks.append(

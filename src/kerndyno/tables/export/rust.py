@@ -38,6 +38,7 @@ class _RustWriter(Writer):
     calls = {op: f"checked_{op}({{0}}, {{1}})?" for op in _HELPERS} | {
         **{op: f"i64::checked_{op}({{0}}, {{1}})?" for op in ("add", "sub", "mul")},
         **{op: f"i64::{op}({{0}}, {{1}})" for op in ("min", "max")},
+        **{"times": "i64::saturating_mul({0}, {1})", "tiles": "{0} / {1} + i64::from({0} % {1} != 0)"},
         **{f"float_{op}": f"f64::{op}({{0}}, {{1}})" for op in ("min", "max")},
         **{"to_int": "i64::from({0})", "to_float": "checked_to_float({0})?", "if": "if {0} {{ {1} }} else {{ {2} }}"},
     }

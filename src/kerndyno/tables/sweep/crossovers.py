@@ -4,10 +4,12 @@ import math
 from dataclasses import dataclass
 from itertools import pairwise
 
+import numpy as np
+
 from kerndyno.tables.domain import Domain
 from kerndyno.tables.model import Point
 from kerndyno.tables.sweep.fitting import Cut, Fit, Losses, segments
-from kerndyno.tables.sweep.points import NEAR, distance, log_size, partway, round_between, roundest
+from kerndyno.tables.sweep.points import NEAR, log_size, partway, round_between, roundest
 
 _NARROW, _NARROW_AT_A_STEP = 1.1, 1.01
 _LARGE_LEAD = 0.1
@@ -18,7 +20,7 @@ _BOUND_SLACK = 1.02
 class CrossoverGap:
     """On `axis`, the lower part was measured up to `last` and the upper part from `first`. `points` are the closest
     two across that gap, and `leads` say by how much the choice at each beats the other's choice there. `lone` says
-    which of the two parts was measured at only one size of the axis."""
+    which of the two parts was measured at only one size of the axis, and `places` are the points' coordinates."""
 
     axis: int
     last: int
@@ -26,15 +28,15 @@ class CrossoverGap:
     points: tuple[Point, Point]
     leads: tuple[float, float]
     lone: tuple[bool, bool]
+    places: tuple[int, int]
 
     @property
     def _is_step(self) -> bool:
         """Whether the times change across the gap faster than a smooth curve does, as when a tile or a cache fills."""
         return sum(self.leads) > max(_LARGE_LEAD, 3 * (log_size(self.first) - log_size(self.last)))
 
-    def next_point(self, steps: Point, tolerance: float, listed: Domain) -> Point | None:
+    def next_point(self, step: int, tolerance: float, listed: Domain) -> Point | None:
         """The next point of the bisection, until the gap is narrow or the choice in it no longer matters."""
-        step = steps[self.axis]
         if self.first - self.last <= step:
             return None
         if self._is_step and any(self.lone) and self.first <= self.last * NEAR:
@@ -46,13 +48,14 @@ class CrossoverGap:
             width = _NARROW_AT_A_STEP
         if self.first <= self.last * width:
             return None
-        low, high = (log_size(point[self.axis]) for point in self.points)
-        share = (log_size(partway(self.last, self.first, 0.5)) - low) / (high - low)
-        return round_between(*self.points, share, steps)
+        # Any coordinate but a size was rounded down.
+        half = step / 2 * (self.axis >= len(listed.steps))
+        low, high = (log_size(place + half) for place in self.places)
+        share = (log_size(partway(self.last + half, self.first + half, 0.5)) - low) / (high - low)
+        return round_between(*self.points, share, tuple(listed.steps.values()))
 
-    def bound(self, steps: Point) -> int:
+    def bound(self, step: int) -> int:
         """The first size of the upper part. A step may be anywhere in the gap, so that goes to the safer choice."""
-        step = steps[self.axis]
         below, above = (max(lead, 1e-9) for lead in self.leads)
         if self._is_step:
             return self.last + step if above > below else self.first
@@ -76,20 +79,23 @@ def _between(losses: Losses, axis: int, lower: Fit, upper: Fit) -> CrossoverGap:
     below, above = (
         {row: segment.chain for segment in segments(part) for row in segment.rows} for part in (lower, upper)
     )
-    points = losses.points
+    points, places = losses.points, losses.coordinates[:, axis].tolist()
 
     def leads(low: int, high: int) -> tuple[float, float]:
         at_low = losses.of_chain(above[high], low) - losses.of_chain(below[low], low)
         at_high = losses.of_chain(below[low], high) - losses.of_chain(above[high], high)
         return 1.0 if math.isnan(at_low) else at_low, 1.0 if math.isnan(at_high) else at_high
 
-    def apart(low: int, high: int) -> tuple[bool, float, float]:
-        along = log_size(points[high][axis]) - log_size(points[low][axis])
-        return below[low] == above[high], round(distance(points[low], points[high]) - along, 6), round(along, 6)
-
-    gaps = {(low, high): apart(low, high) for low in below for high in above}
-    least = min(gaps.values())
-    low, high = max((pair for pair, gap in gaps.items() if gap == least), key=lambda pair: sum(leads(*pair)))
-    before, after = ({points[row][axis] for row in rows} for rows in (below, above))
-    lone = len(before) == 1, len(after) == 1
-    return CrossoverGap(axis, max(before), min(after), (points[low], points[high]), leads(low, high), lone)
+    lows, highs, logs = list(below), list(above), np.log(np.maximum(losses.coordinates, 0.5))
+    sizes, is_size = logs[:, : len(points[0])], axis < len(points[0])
+    along = logs[highs, axis] - logs[lows, axis, None]
+    across = np.abs(sizes[highs] - sizes[lows, None]).sum(axis=2) - along * is_size
+    alike = np.array([[below[low] == above[high] for high in highs] for low in lows])
+    closest = np.ones_like(alike)
+    for gap in (alike, across.round(6), along.round(6)):
+        closest &= gap == gap[closest].min()
+    low, high = max(((lows[i], highs[j]) for i, j in np.argwhere(closest)), key=lambda pair: sum(leads(*pair)))
+    before, after = ({places[row] for row in rows} for rows in (below, above))
+    lone = is_size and len(before) == 1, is_size and len(after) == 1
+    pair = points[low], points[high]
+    return CrossoverGap(axis, max(before), min(after), pair, leads(low, high), lone, (places[low], places[high]))

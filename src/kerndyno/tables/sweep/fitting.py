@@ -1,6 +1,7 @@
 """Fitting the fewest ranges to measured losses: exactly for one size axis, as a pruned tree for several."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,7 @@ FAILED = 1e6
 
 _DEEPEST = 6
 _LARGE = 3.0
+_COMPARED = 12  # of the cuts that look best
 Rows = tuple[int, ...]
 
 
@@ -21,9 +23,11 @@ Rows = tuple[int, ...]
 class Losses:
     """`values[row, column]` is the log of a candidate's ratio to the best one at `points[row]`, or NaN where
     `where` forbids it. A row's loss is free up to its margin, and what exceeds that counts by its weight.
-    One more range must save more than `range_cost`."""
+    One more range must save more than `range_cost`. A row of `coordinates` is its point, and then its other features.
+    """
 
     points: tuple[Point, ...]
+    coordinates: NDArray[np.int64]
     values: NDArray[np.float64]
     margins: NDArray[np.float64]
     weights: NDArray[np.float64]
@@ -46,11 +50,26 @@ class Segment:
 
 @dataclass(frozen=True)
 class Cut:
+    """`axis` is a column of the coordinates."""
+
     axis: int
     parts: tuple["Segment | Cut", ...]
 
 
 Fit = Segment | Cut
+
+
+@dataclass(frozen=True)
+class _Halving:
+    """A cut before the coordinate `first`, and about what it would cost.
+
+    `contrast` is how well it gathers the rows that the whole serves badly, as the variance that it explains.
+    """
+
+    axis: int
+    first: int
+    estimate: tuple[float, float]
+    contrast: float
 
 
 def segments(fitted: Fit) -> list[Segment]:
@@ -105,40 +124,84 @@ def _fit_line(losses: Losses, rows: Rows) -> Fit:
     return best[-1][0] if len(best[-1]) == 1 else Cut(0, tuple(best[-1]))
 
 
-def _fit_tree(losses: Losses, whole: Segment, depth: int) -> Fit:
+def _fit_tree(losses: Losses, whole: Segment, depth: int, may_join: bool = True) -> Fit:
     if whole.excess <= losses.range_cost:
         return whole
-    sizes = [sorted(set(along)) for along in zip(*(losses.points[row] for row in whole.rows), strict=True)]
+    rows, axes = np.array(whole.rows), len(losses.points[0])
+    own = losses.coordinates[rows]
     # A thin slab holds a spike and its neighbours. Parting those takes no depth, or the spike would decide for them.
-    depths = [depth if along[-1] <= along[0] * NEAR else depth - 1 for along in sizes]
-    halvings = [
-        (axis, [_segment(losses, rows) for rows in _halves(losses, whole.rows, axis, size)])
-        for axis, along in enumerate(sizes)
-        if depths[axis] >= 0
-        for size in along[1:]
-    ]
-    if not halvings:
+    is_thin = (own.max(axis=0) <= own.min(axis=0) * NEAR) & (np.arange(own.shape[1]) < axes)
+    if not (options := list(_halvings(losses, whole, np.flatnonzero(is_thin | (depth > 0))))):
         return whole
+
+    def halves_of(option: _Halving) -> list[Segment]:
+        is_below = own[:, option.axis] < option.first
+        return [_segment(losses, tuple(rows[side].tolist())) for side in (is_below, ~is_below)]
+
+    def price(option: _Halving) -> tuple[float, float]:
+        excess, loss = _price(losses, halves_of(option))
+        return excess + _surcharge(losses, option.axis), loss
+
     # A cut that saves nothing by itself may open the way to ones that do, so the tree is grown before it is judged.
-    axis, halves = min(halvings, key=lambda halving: _price(losses, halving[1]))
-    if _price(losses, halves)[0] >= _price(losses, [whole])[0]:
-        axis, halves = max(halvings, key=lambda halving: _contrast(losses, whole, halving[1]))
-    grown = [_fit_tree(losses, half, depths[axis]) for half in halves]
-    cut = Cut(axis, tuple(p for g in grown for p in (g.parts if isinstance(g, Cut) and g.axis == axis else [g])))
-    return cut if _price(losses, segments(cut))[0] < _price(losses, [whole])[0] else whole
+    best = min(sorted(options, key=lambda option: option.estimate)[:_COMPARED], key=price)
+    if price(best)[0] >= _price(losses, [whole])[0]:
+        best = max(options, key=lambda option: (option.axis < axes, option.contrast))
+    axis = best.axis
+    grown = [_fit_tree(losses, half, depth - (not is_thin[axis]), may_join) for half in halves_of(best)]
+    parts = _parts_along(axis, grown)
+    # A greedy cut may have missed its place by a few rows, which then became a part of their own.
+    for at in reversed(range(len(parts) - 1) if len(parts) > 2 and may_join else ()):
+        pair = [segment for part in parts[at : at + 2] for segment in segments(part)]
+        union = _segment(losses, tuple(row for segment in pair for row in segment.rows))
+        if _price(losses, segments(joined := _fit_tree(losses, union, depth - 1, False)))[0] < _price(losses, pair)[0]:
+            parts[at : at + 2] = _parts_along(axis, [joined])
+    cut = Cut(axis, tuple(parts)) if len(parts) > 1 else parts[0]
+    return cut if _price(losses, segments(cut))[0] + _surcharge(losses, axis) < _price(losses, [whole])[0] else whole
 
 
-def _contrast(losses: Losses, whole: Segment, halves: list[Segment]) -> float:
-    """How well a cut gathers the rows that the whole serves badly, as the variance that it explains."""
-    weights = [losses.weights[list(half.rows)] for half in halves]
-    means = [
-        np.average([min(losses.of_chain(whole.chain, row), _LARGE) for row in half.rows], weights=weight)
-        for half, weight in zip(halves, weights, strict=True)
-    ]
-    first, second = (weight.sum() for weight in weights)
-    return float((means[0] - means[1]) ** 2 * first * second / (first + second))
+def _parts_along(axis: int, fits: list[Fit]) -> list[Fit]:
+    return [part for one in fits for part in (one.parts if isinstance(one, Cut) and one.axis == axis else [one])]
 
 
-def _halves(losses: Losses, rows: Rows, axis: int, size: int) -> tuple[Rows, Rows]:
-    below = tuple(row for row in rows if losses.points[row][axis] < size)
-    return below, tuple(row for row in rows if row not in below)
+def _surcharge(losses: Losses, axis: int) -> float:
+    """Of so many other features, one always fits a little better than an axis by chance."""
+    return losses.range_cost / 2 * (axis >= len(losses.points[0]))
+
+
+def _halvings(losses: Losses, whole: Segment, axes: NDArray[np.intp]) -> Iterator[_Halving]:
+    """The likeliest on each axis. Where a candidate is forbidden, the whole's chain is taken to follow it."""
+    rows = list(whole.rows)
+    usual = np.array([losses.of_chain(whole.chain, row) for row in rows])
+    values = np.where(np.isnan(losses.values[rows]), usual[:, None], losses.values[rows])
+    weights, sizes = losses.weights[rows], losses.coordinates[rows, : len(losses.points[0])]
+    excesses = weights[:, None] * np.maximum(values - losses.margins[rows, None], 0.0)
+    badness = weights * (np.minimum(usual, _LARGE) - np.average(np.minimum(usual, _LARGE), weights=weights))
+    for axis in axes.tolist():
+        order = np.argsort(losses.coordinates[rows, axis], kind="stable")
+        along = losses.coordinates[rows, axis][order]
+        may_end = along[:-1] < along[1:]
+        if axis >= sizes.shape[1]:  # a thin part may be a spike, which only cuts on the axes can fence off
+            may_end &= _is_wide(sizes[order])[:-1] & _is_wide(sizes[order][::-1])[-2::-1]
+        if not (lasts := np.flatnonzero(may_end)).size:
+            continue
+        excess, loss = np.zeros((2, lasts.size))
+        for own_excess, own_loss in zip(_sums(excesses[order], lasts), _sums(values[order], lasts), strict=True):
+            least = (own_excess := own_excess.round(6)).min(axis=1)
+            excess += least
+            loss += np.where(own_excess == least[:, None], own_loss, np.inf).min(axis=1)
+        below, above = _sums(weights[order], lasts)
+        contrast = _sums(badness[order], lasts)[0] ** 2 * (1 / below + 1 / above)
+        for at in {*np.lexsort((loss, excess.round(6)))[:3].tolist(), int(contrast.argmax())}:
+            estimate = round(excess[at] + _surcharge(losses, axis), 6), loss[at]
+            yield _Halving(axis, along[lasts[at] + 1], estimate, contrast[at])
+
+
+def _is_wide(sizes: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Whether the points up to each row spread along two axes."""
+    spread = np.maximum.accumulate(sizes) > np.minimum.accumulate(sizes) * NEAR
+    return np.asarray(spread.sum(axis=1) >= 2)
+
+
+def _sums(terms: NDArray[np.float64], lasts: NDArray[np.intp]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Up to each of these rows, and after it."""
+    return np.cumsum(terms, axis=0)[lasts], np.cumsum(terms[::-1], axis=0)[::-1][lasts + 1]

@@ -11,7 +11,15 @@ from kerndyno.tables.sweep.fitting import FAILED
 from kerndyno.tables.sweep.larger_sizes import extend_upwards
 from kerndyno.tables.sweep.measurements import GroupSweep, Measuring, describe_failure
 from kerndyno.tables.sweep.notes import failure_at, loss_note, noise_note, omission_notes
-from kerndyno.tables.sweep.points import by_volume, dense_points, inner_points, swept_points, unseen_points
+from kerndyno.tables.sweep.points import (
+    by_volume,
+    dense_points,
+    further_points,
+    inner_points,
+    searched_inside,
+    swept_points,
+    unseen_points,
+)
 from kerndyno.tables.sweep.races import Race
 from kerndyno.tables.sweep.ranges import Ranges
 from kerndyno.tables.sweep.shortlist import shortlist_of
@@ -25,7 +33,7 @@ def sweep_group(sweep: GroupSweep, listed: list[Point], seed: int) -> Measuring[
     sweep.listed = Domain.around(listed, sweep.section.sizes)
     swept = swept_points(listed, sweep.steps)
     swept = by_volume([*swept, *_other_kernel_sets(sweep, swept, seed)])
-    yield from sweep.search(swept)
+    yield from sweep.search([*swept, *searched_inside(swept, sweep.steps, seed)])
     trials = [trial for point in swept for trial in sweep.searches[point] if not trial.baseline]
     if trials and all(trial.status == "unsupported" for trial in trials):
         return None, [f"{sweep.label()} is left out: {describe_failure(trials[0])}."], []
@@ -66,6 +74,8 @@ def _attempt(
         return None, False
     fitted = [*swept, *inner_points(swept, sweep.steps, seed), *sweep.beside_spikes]
     ranges = Ranges(sweep, shortlist, (yield from sweep.race((point, shortlist) for point in fitted)))
+    if ranges.points and not any_banned(shortlist):
+        yield from ranges.add_points(further_points(swept, sweep.steps, seed))
     if ranges.points and not any_banned(shortlist):
         yield from ranges.refine()
     if any_banned(shortlist) or not ranges.points:

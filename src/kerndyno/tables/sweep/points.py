@@ -10,7 +10,8 @@ from kerndyno.tables.model import Point
 NEAR = 1.25
 """A choice that wins at one size, and not at another within this ratio of it, may have met a spike."""
 _WIDEST_GAP = math.log(8.001)
-_INNER_PER_AXIS = 16
+_INNER_PER_AXIS, _FURTHER = 16, (1, 2, 4)
+_SLACK = 1.02
 _UNSEEN_PER_AXIS = 6
 ALIGNMENTS = [2**shift for shift in range(17)]
 
@@ -77,11 +78,33 @@ def inner_points(swept: Sequence[Point], steps: Point, seed: int) -> list[Point]
     if _varying_axes(swept) < 2:
         middles = (odd_between(low, high, steps) for low, high in pairwise(by_volume(swept)))
         return by_volume(set(middles).difference(swept))
-    rng = random.Random(seed)
-    count = _INNER_PER_AXIS * _varying_axes(swept)
-    pairs = [rng.sample(swept, 2) for _ in range(count)]
-    points = {round_between(first, second, rng.uniform(0.15, 0.5), steps) for first, second in pairs}
-    return by_volume(points.difference(swept))
+    return _scattered(swept, steps, _INNER_PER_AXIS, random.Random(seed))
+
+
+def searched_inside(swept: Sequence[Point], steps: Point, seed: int) -> list[Point]:
+    """Where several sizes vary, a config may win inside the cells and at none of their corners."""
+    return inner_points(swept, steps, seed)[1::2] if _varying_axes(swept) > 1 else []
+
+
+def further_points(swept: Sequence[Point], steps: Point, seed: int) -> Iterator[list[Point]]:
+    """Where several sizes vary, batches that each double the number of inner points."""
+    rng = random.Random(seed + 1)
+    for factor in _FURTHER if _varying_axes(swept) > 1 else ():
+        yield _scattered(swept, steps, factor * _INNER_PER_AXIS, rng)
+
+
+def _scattered(swept: Sequence[Point], steps: Point, per_axis: int, rng: random.Random) -> list[Point]:
+    """All over a full grid. A list of shapes may keep to a relation or a limit, so there they lie between two."""
+    count, axes = per_axis * _varying_axes(swept), [sorted(set(sizes)) for sizes in zip(*swept, strict=True)]
+    if len(swept) < math.prod(map(len, axes)):
+        pairs = [rng.sample(swept, 2) for _ in range(count)]
+        points = {round_between(first, second, rng.uniform(0.15, 0.5), steps) for first, second in pairs}
+        return by_volume(points.difference(swept))
+    columns = []
+    for (low, *_, high), step in zip((own * 2 for own in axes), steps, strict=True):
+        places = (partway(low, high, (part + rng.random()) / count) for part in rng.sample(range(count), count))
+        columns.append([roundest(place, _SLACK, low, high, step) for place in places])
+    return by_volume(set(zip(*columns, strict=True)).difference(swept))
 
 
 def dense_points(swept: Sequence[Point], steps: Point, seed: int) -> list[Point]:

@@ -1,14 +1,17 @@
 """From races to ranges: fit, confirm what is in doubt, bisect the crossovers, and give each range its fallbacks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 from statistics import fmean
 
 import numpy as np
 
+from kerndyno.tables.domain import UNLIMITED
 from kerndyno.tables.model import KernelConfig, Leaf, Node, Point, Split
 from kerndyno.tables.sweep.crossovers import all_crossovers, crossovers
+from kerndyno.tables.sweep.features import features_for
 from kerndyno.tables.sweep.fitting import FAILED, Fit, Losses, Segment, doubtful_rows, fit, segments
 from kerndyno.tables.sweep.measurements import GroupSweep, Measuring
 from kerndyno.tables.sweep.points import by_volume, distance, nearby
@@ -16,9 +19,10 @@ from kerndyno.tables.sweep.races import Race
 from kerndyno.tables.sweep.spikes import SpikeTests
 
 _ROUNDS = 14
+_POINTS_PER_RANGE = 16
 _CONTENDING = math.log(1.25)
 _SPIKE = math.log(1.05)
-_LEAF_COST = 0.05  # a tree can fence off any one point, which helps no other size
+_LEAF_COST = 0.1  # a tree can fence off any one point, which helps no other size
 
 
 class Ranges:
@@ -30,11 +34,24 @@ class Ranges:
         self.races = dict(races)
         self._confirmed: set[Point] = set()
         self._spike_tests = SpikeTests(sweep, shortlist)
+        self._features = features_for(sweep.section.sizes, races, sweep.tuner.device.limits.get("multiprocessors"))
+        self._coordinates = cache(self._coordinates_of)
 
     @property
     def points(self) -> list[Point]:
         """The measured points at which some candidate works."""
         return [p for p in by_volume(self.races) if min(self.races[p].losses.values(), default=FAILED) < FAILED]
+
+    def add_points(self, more: Iterable[list[Point]]) -> Measuring[None]:
+        """Race these batches in turn, for as long as the ranges have too few points each to hold between them."""
+        for points in more:
+            if len(self.points) >= _POINTS_PER_RANGE * len(segments(fit(self._losses()))):
+                return
+            races = yield from self.sweep.race((point, self.shortlist) for point in points if point not in self.races)
+            self.races |= races
+            self._planned |= races.keys()
+            if any(candidate in self.sweep.banned for candidate in self.shortlist):
+                return
 
     def refine(self) -> Measuring[None]:
         """Measure until the fit asks for nothing more, or a candidate is banned."""
@@ -47,7 +64,8 @@ class Ranges:
             entries = {point: self._contenders([point], chosen)[::-1] for point in by_volume(doubtful)}
             estimates: dict[Point, Sequence[Point]] = {}
             for crossover in all_crossovers(losses, fitted):
-                point = crossover.next_point(self.sweep.steps, self.sweep.tolerance, self.sweep.listed)
+                step = self._features[crossover.axis].step
+                point = crossover.next_point(step, self.sweep.tolerance, self.sweep.listed)
                 if point is not None and point not in self.races:
                     entries[point] = self._contenders(crossover.points, chosen)
                     estimates[point] = crossover.points
@@ -109,11 +127,16 @@ class Ranges:
         values = [[row.get(c, np.nan) for c in self.shortlist] for row in (self.races[p].fit_losses for p in points)]
         return Losses(
             tuple(points),
+            np.array([self._coordinates(point) for point in points], np.int64),
             np.array(values),
             np.log1p(np.maximum(noises, max(self.sweep.tolerance, typical))),
             np.array([self._weight(point) for point in points]),
             (_LEAF_COST if len(points[0]) > 1 else 1e-6) + math.log1p(typical),
         )
+
+    def _coordinates_of(self, point: Point) -> list[int]:
+        sizes = dict(zip(self.sweep.section.sizes, point, strict=True))
+        return [*point, *(min(one.coordinate(sizes), UNLIMITED) for one in self._features[len(point) :])]
 
     def _weight(self, point: Point) -> float:
         """Bisection crowds round a crossover. Each size counts for its own stretch, so that they make no ranges."""
@@ -124,12 +147,14 @@ class Ranges:
     def _node(self, losses: Losses, fitted: Fit, samples: list[Point]) -> Node:
         if isinstance(fitted, Segment):
             return self._leaf(losses, fitted, samples)
-        bounds = tuple(crossover.bound(self.sweep.steps) for crossover in crossovers(losses, fitted))
+        feature, names = self._features[fitted.axis], self.sweep.section.sizes
+        bounds = tuple(gap.bound(feature.step) + feature.offset for gap in crossovers(losses, fitted))
+        values = {point: feature.quantity(dict(zip(names, point, strict=True))) for point in samples}
         branches = tuple(
-            self._node(losses, part, [point for point in samples if low <= point[fitted.axis] < high])
+            self._node(losses, part, [point for point, value in values.items() if low <= value < high])
             for part, low, high in zip(fitted.parts, (0, *bounds), (*bounds, math.inf), strict=True)
         )
-        return Split(list(self.sweep.section.sizes)[fitted.axis], bounds, branches)
+        return Split(str(feature.quantity), bounds, branches)
 
     def _leaf(self, losses: Losses, segment: Segment, samples: list[Point]) -> Leaf:
         """The segment's chain, then the best fallbacks for the sizes that it leaves without a choice."""

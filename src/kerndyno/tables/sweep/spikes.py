@@ -121,7 +121,9 @@ def _with_cuts(losses: Losses, fitted: Fit, cuts: Cuts) -> Iterator[tuple[Segmen
     if isinstance(fitted, Segment):
         yield fitted, cuts
         return
-    axis = fitted.axis
+    if (axis := fitted.axis) >= len(losses.points[0]):  # aliasing goes by single sizes
+        yield from (found for part in fitted.parts for found in _with_cuts(losses, part, cuts))
+        return
     sizes = [[losses.points[row][axis] for segment in segments(part) for row in segment.rows] for part in fitted.parts]
     for index, part in enumerate(fitted.parts):
         below = {(axis, -1): max(sizes[index - 1])} if index else {}

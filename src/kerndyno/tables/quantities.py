@@ -1,0 +1,36 @@
+"""What a table's tree compares with its bounds: a size, a product of sizes or of tile counts, or a ratio of sizes."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """Each factor is an axis and the length of a tile along it. It moves only one way as any one size grows."""
+
+    factors: tuple[tuple[str, int], ...]
+    over: str | None = None
+
+    @property
+    def axes(self) -> list[str]:
+        return [name for name, _ in self.factors] + ([self.over] if self.over else [])
+
+    def __call__(self, sizes: Mapping[str, int]) -> int:
+        product = math.prod(-(-sizes[name] // tile) for name, tile in self.factors)
+        return product // max(sizes[self.over], 1) if self.over else product
+
+    def __str__(self) -> str:
+        product = " * ".join(name if tile == 1 else f"cdiv({name}, {tile})" for name, tile in self.factors)
+        return f"{product} // max({self.over}, 1)" if self.over else product
+
+
+@lru_cache(1024)
+def quantity(text: str) -> Quantity:
+    """The inverse of `str`. Any other text is taken for the name of an axis."""
+    if ratio := re.fullmatch(r"(\w+) // max\((\w+), 1\)", text):
+        return Quantity(((ratio[1], 1),), ratio[2])
+    tiled = {part: re.fullmatch(r"cdiv\((\w+), ([1-9]\d{0,8})\)", part) for part in text.split(" * ")}
+    return Quantity(tuple((one[1], int(one[2])) if (one := tiled[part]) else (part, 1) for part in text.split(" * ")))
