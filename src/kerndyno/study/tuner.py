@@ -54,6 +54,7 @@ class Tuner:
             [p.unit.digest for p in self._planners.values() if p.unit in sources or not p.kernel.baseline]
         )[:16]
         self._cases = Prefetcher(problem, pool)
+        self._is_held_back = False  # races are many, so they look for a power limit only once a search has met it
         self._fresh: Future[CaseFacts] | None = None
         self._winners: dict[str, list[tuple[Case, Config]]] = {name: [] for name in self._planners}
 
@@ -99,6 +100,7 @@ class Tuner:
             raise Error(
                 f"The metric {lacking!r} has no value for any config of {study.data.label}. Check its callback."
             )
+        self._is_held_back |= any(trial.sustained_s for trial in trials)
         for name, planner in self._planners.items():
             if best := next((t for t in trials if t.kernel == name and t.status in CORRECT), None):
                 self._winners[name].append((best.case, best.config))
@@ -114,7 +116,7 @@ class Tuner:
 
         def measure(study: Study) -> list[Trial]:
             entered = self._enter(study, choices, "Racing")
-            hold_finals(study, fresh=None, occasion=entered, sustained=True)
+            hold_finals(study, fresh=None, occasion=entered, sustained=self._is_held_back)
             self._differences += study.notes
             return self._trials(study)
 

@@ -7,8 +7,8 @@ from kerndyno.backends.protocol import Sampler
 from kerndyno.measuring.observers.subject import Subject
 from kerndyno.measuring.statistics import median
 
-# Every winner pays for the probe, so it is no longer than a card takes to respond.
-_PROBE_S, _SETTLING_S, _MEASURING_S = 0.04, 0.5, 0.3
+# Every winner pays for the probe, so it is no longer than a card takes to respond: 0.1 to 0.2 s for an H100.
+_PROBE_S, _SETTLING_S, _MEASURING_S = 0.25, 0.5, 0.3
 _BATCH_S, _LARGEST_BATCH = 0.01, 128
 _SLOWER = 1.03
 
