@@ -129,6 +129,7 @@ def test_a_kernel_may_count_its_own_work():
 
 
 def test_a_warning_of_the_compiler_is_shown_once_and_again_from_the_cache(device):
-    problem = twice(device, "int unused = 1 << 40; FOR(i, n) y[i] = 2 * x[i] + 0 * A;", params={"A": [1, 2]})
+    barrier = "\n#pragma omp barrier\n" * (device == "cpu")  # so that there is a build with delays, and other lines
+    problem = twice(device, barrier + "int unused = 1 << 40; FOR(i, n) y[i] = 2 * x[i] + 0 * A;", params={"A": [1, 2]})
     for results in (tune(problem), kd.bench(problem, timing=QUICK)):
         assert sum(note.startswith("The compiler warns at k:") and "shift" in note for note in results.notes) == 1

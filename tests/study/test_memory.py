@@ -43,6 +43,7 @@ def repeated_outcomes(monkeypatch):
 @pytest.mark.parametrize("cases", [1, 8])
 def test_a_run_does_not_grow_with_its_trials(monkeypatch, repeated_outcomes, cases):
     monkeypatch.setattr(strategies, "_BATCH", 50)
+    monkeypatch.setattr("kerndyno.study.priors._MOST_TRIALS", 25)
     held, count = {}, itertools.count(1)
 
     def watch(label, done, _):

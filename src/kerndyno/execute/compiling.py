@@ -69,7 +69,7 @@ class CompilePool:
             if isinstance(built, Outcome):
                 return built
             parts.append(built)
-            for text in built.warnings:  # those of two configs may differ in their numbers alone
+            for text in () if spec.is_altered else built.warnings:  # two configs' may differ in their numbers alone
                 place, _, words = text.partition(": ")
                 self._warnings.setdefault(place + re.sub(r"\d+", "", words), text)
         return steps.joined(spec.variant, parts)

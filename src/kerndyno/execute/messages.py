@@ -91,7 +91,8 @@ class TrialSpec:
     """What an evaluator needs to run one config of the kernel `name`.
 
     Kernels compete with each other, but a baseline only with its own configs: its `baseline_group` is its name. A
-    function has nothing to compile, so it comes with its `binary`.
+    function has nothing to compile, so it comes with its `binary`. Warnings about a source that `is_altered` would
+    name the wrong lines.
     """
 
     name: str
@@ -100,6 +101,7 @@ class TrialSpec:
     job: Job
     binary: Binary | None
     config: Config
+    is_altered: bool = False
 
     @property
     def launch_text(self) -> str:

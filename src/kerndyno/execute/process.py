@@ -63,6 +63,7 @@ class WorkerChild(Child):
 
     def end(self, grace_s: float = 0.0) -> None:
         super().end(grace_s)
+        del self.outputs  # a traceback may keep this object for long, and must not keep that file open
         if self.trace:
             self.trace.close()
 

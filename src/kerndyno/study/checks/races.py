@@ -36,7 +36,7 @@ def start_compiling(study: Study, finalists: Iterable[Candidate]) -> None:
 def _delayed(study: Study, candidates: Iterable[Candidate]) -> dict[TrialSpec, Candidate]:
     """None for a software device, which runs a group's threads one after another."""
     return {
-        replace(candidate.spec, variant=variant): candidate
+        replace(candidate.spec, variant=variant, is_altered=True): candidate
         for candidate in (() if study.device.is_software else candidates)
         if (variant := with_delays(candidate.spec.variant, candidate.time_s))
     }
