@@ -39,7 +39,7 @@ def judge(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a report as .html or .md.")] = None,
     json: options.JsonFile = None,
 ) -> None:
-    """Accept or refuse generated kernels, and time those that are right.
+    """Accept or refuse generated kernels, and time the right ones.
 
     The exit status is 1 if any answer is refused.
     """

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from kerndyno.display.blocks import Block, Grid, Heading, Log, Paragraph, excerpt, grid, notes
-from kerndyno.display.text import by, format_share, format_time
+from kerndyno.display.text import by, format_share, format_time, times
 from kerndyno.explaining.differences import differences
 from kerndyno.explaining.explanation import Explanation
 from kerndyno.explaining.figures import topics
+from kerndyno.explaining.verdict import EMPTY_KERNEL
 from kerndyno.results.names import choice, place
 from kerndyno.results.ranking import work
 from kerndyno.spec.values import format_config
@@ -37,6 +38,8 @@ def _summary(explanations: Sequence[Explanation]) -> Grid:
     def of_ceiling(one: Explanation) -> str:
         if not (one.ceiling_time_s and one.time_s):
             return ""
+        if one.ceiling == EMPTY_KERNEL:
+            return f"{times(one.time_s / one.ceiling_time_s)} as long as {EMPTY_KERNEL}"
         return f"{format_share(one.ceiling_time_s / one.time_s)} of {one.ceiling}"
 
     several = len({one.device for one in explanations}) > 1

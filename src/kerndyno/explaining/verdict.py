@@ -8,6 +8,8 @@ from kerndyno.display.text import format_number, format_share, format_time
 from kerndyno.execute.ceilings import Held
 from kerndyno.explaining.facts import NEAR, Facts, Limit
 
+EMPTY_KERNEL = "an empty kernel"
+
 
 class Verdict(NamedTuple):
     limit: Limit
@@ -53,7 +55,7 @@ def ceiling_time(facts: Facts) -> tuple[float, str] | None:
         if held
     ]
     if times and facts.trial.floor_s:
-        times.append((facts.trial.floor_s, "an empty kernel"))
+        times.append((facts.trial.floor_s, EMPTY_KERNEL))
     return max(times, default=None)
 
 
