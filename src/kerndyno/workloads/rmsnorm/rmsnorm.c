@@ -1,4 +1,5 @@
-// RMS normalisation (Zhang and Sennrich 2019), a row to a thread at a time. The second read of a row comes from the cache.
+// RMS normalisation (Zhang and Sennrich 2019), a row to a thread at a time. A thread sums the squares of its next row while
+// it writes this one from the cache, so that reads from memory overlap writes.
 // Values go 32 bytes at a time, widened to float.
 #include <math.h>
 #include <stdint.h>
@@ -6,14 +7,14 @@
 
 #include "../streaming.h"
 
-enum { LANES = sizeof(Bits) / sizeof(elem_t) };
+enum { LANES = sizeof(Bits) / sizeof(elem_t), AHEAD_BYTES = sizeof(elem_t) == 4 ? 512 : 1024 };
 typedef float Floats __attribute__((vector_size(32)));
 typedef uint32_t Words __attribute__((vector_size(32)));
 typedef struct { Floats a, b; } Wide;  // in whichever order is quickest; for float32, b is zeros
 
 #if BFLOAT16
 static inline Wide widen(Bits bits) { return (Wide){(Floats)((Words)bits << 16), (Floats)((Words)bits & 0xffff0000)}; }
-static inline Words rounded(Floats v) { return (Words)v + 0x7fff + ((Words)v >> 16 & 1); }  // ties to even
+static inline Words rounded(Floats v) { return (Words)v + 0x8000; }  // to the nearest, with ties away from zero
 static inline Bits narrow(Wide v) { return (Bits)(rounded(v.a) >> 16 | (rounded(v.b) & 0xffff0000)); }
 #elif FLOAT16 && defined(__F16C__)
 typedef short Shorts __attribute__((vector_size(16)));
@@ -21,7 +22,7 @@ typedef union { Bits bits; Shorts half[2]; } Halves;
 // By name, because immintrin.h takes five times as long to compile as the rest.
 static inline Floats from_halves(Shorts h) {
   Floats v;
-  __asm__("vcvtph2ps %1, %0" : "=x"(v) : "x"(h));
+  __asm__("vcvtph2ps %1, %0" : "=x"(v) : "xm"(h));
   return v;
 }
 static inline Wide widen(Bits bits) {
@@ -62,24 +63,31 @@ static inline Bits scaled(Wide x, Wide weight, float scale) {
   return narrow((Wide){x.a * scale * weight.a, x.b * scale * weight.b});
 }
 
-static void normalise(const elem_t* x, const elem_t* weight, elem_t* y, int cols, float epsilon) {
-  const int whole = cols / LANES * LANES, left = cols - whole, streaming = STREAM && can_stream_to(y);
+// Writes the row `x` times `scale`, if `y` is given, and returns the scale of the row `next`.
+static inline __attribute__((always_inline)) float sweep(const elem_t* x, const elem_t* weight, elem_t* y, float scale,
+                                                         const elem_t* next, int cols, float epsilon, int streaming) {
+  const int pairs = cols / (2 * LANES) * (2 * LANES);
   Wide sums[2] = {0};  // two, so that one addition need not wait for the last
-  int at = 0;
-  for (; at + LANES < whole; at += 2 * LANES)
-    for (int k = 0; k < 2; k++) add_squares(sums + k, load(x + at + k * LANES, LANES));
-  if (at < whole) add_squares(sums, load(x + at, LANES));
-  if (left) add_squares(sums, load(x + whole, left));
-  float sum = 0;
-  for (int i = 0; i < 8; i++) sum += sums[0].a[i] + sums[0].b[i] + sums[1].a[i] + sums[1].b[i];
-  const float scale = 1 / sqrtf(sum / cols + epsilon);
-
-  for (at = 0; at < whole; at += LANES)
-    store(y + at, scaled(load(x + at, LANES), load(weight + at, LANES), scale), streaming);
-  if (left) {
-    const Bits last = scaled(load(x + whole, left), load(weight + whole, left), scale);
-    memcpy(y + whole, &last, left * sizeof(elem_t));
+  for (int at = 0; at < pairs; at += 2 * LANES) {
+    __builtin_prefetch((const void*)((uintptr_t)(next + at) + AHEAD_BYTES));
+    for (int k = 0, i = at; k < 2; k++, i += LANES) {
+      add_squares(sums + k, load(next + i, LANES));
+      if (y) store(y + i, scaled(load(x + i, LANES), load(weight + i, LANES), scale), streaming);
+    }
   }
+  Wide rest = {0};
+  for (int at = pairs, count; at < cols; at += count) {
+    count = cols - at < LANES ? cols - at : LANES;
+    add_squares(&rest, load(next + at, count));
+    if (y) {
+      const Bits last = scaled(load(x + at, count), load(weight + at, count), scale);
+      memcpy(y + at, &last, count * sizeof(elem_t));
+    }
+  }
+  const Floats total = sums[0].a + sums[0].b + sums[1].a + sums[1].b + rest.a + rest.b;
+  float sum = 0;
+  for (int i = 0; i < 8; i++) sum += total[i];
+  return 1 / sqrtf(sum / cols + epsilon);
 }
 
 void rmsnorm(const elem_t* x, const elem_t* weight, elem_t* y, int rows, int cols, float epsilon) {
@@ -87,10 +95,20 @@ void rmsnorm(const elem_t* x, const elem_t* weight, elem_t* y, int rows, int col
 #pragma omp parallel
 #endif
   {
+    float scale = 0;
+    int64_t scaled_row = -1;
 #if PARALLEL
 #pragma omp for schedule(static) nowait
 #endif
-    for (int64_t row = 0; row < rows; row++) normalise(x + row * cols, weight, y + row * cols, cols, epsilon);
+    for (int64_t row = 0; row < rows; row++) {
+      const elem_t *own = x + row * cols, *next = row + 1 < rows ? own + cols : own;
+      elem_t* out = y + row * cols;
+      if (row != scaled_row) scale = sweep(0, 0, 0, 0, own, cols, epsilon, 0);
+      if (!out) __builtin_unreachable();
+      scale = STREAM && can_stream_to(out) ? sweep(own, weight, out, scale, next, cols, epsilon, 1)
+                                           : sweep(own, weight, out, scale, next, cols, epsilon, 0);
+      scaled_row = row + 1;
+    }
     finish_streaming();
   }
 }

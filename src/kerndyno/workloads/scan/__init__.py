@@ -71,9 +71,9 @@ scan = kd.Problem(
     kernels=[
         kd.Kernel(
             "scan.c",
-            params={"PARALLEL": [False, True], "STREAM": [False, True], "CHUNK": [2048, 8192, 32768]},
+            params={"PARALLEL": [False, True], "STREAM": [False, True], "CHUNK": [2048, 8192, 32768, 131072]},
             where="PARALLEL or CHUNK == 8192",
-            default={"PARALLEL": True, "STREAM": True, "CHUNK": 8192},
+            default={"PARALLEL": True, "STREAM": True, "CHUNK": 32768},
         ),
         kd.Kernel(
             "scan.cu",

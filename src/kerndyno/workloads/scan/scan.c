@@ -10,9 +10,9 @@
 
 typedef elem_t Vector __attribute__((vector_size(32)));
 typedef int32_t Words __attribute__((vector_size(32)));
-enum { LANES = 32 / sizeof(elem_t), WIDE = sizeof(elem_t) == 8 };
+enum { LANES = 32 / sizeof(elem_t), WIDE = sizeof(elem_t) == 8, AHEAD_BYTES = 512 };
 
-// Picks 32-bit words of a vector; index 8 is zero.
+// Picks 32-bit words of a vector; from index 8 on they are zero. Each zero has the index that lets one instruction do it.
 #ifdef __clang__
 #define PICK(v, ...) ((Vector)__builtin_shufflevector((Words)(v), (Words){0}, __VA_ARGS__))
 #else
@@ -25,16 +25,18 @@ static inline Vector load(const elem_t* from) {
   return v;
 }
 
-static inline Vector scan_lanes(Vector v) {
-  // Each half first, because shuffles within 16 bytes are the cheap ones.
-  if (!WIDE) v += PICK(v, 8, 0, 1, 2, 8, 4, 5, 6);
-  v += PICK(v, 8, 8, 0, 1, 8, 8, 4, 5);
-  return v + (WIDE ? PICK(v, 8, 8, 8, 8, 2, 3, 2, 3) : PICK(v, 8, 8, 8, 8, 3, 3, 3, 3));
+// Scans a vector on top of `carry`, and adds its sum to that. Shuffles within 16 bytes are the cheap ones.
+static inline Vector scan_lanes(Vector v, Vector* carry) {
+  if (!WIDE) v += PICK(v, 11, 0, 1, 2, 15, 4, 5, 6);
+  v += PICK(v, 10, 11, 0, 1, 14, 15, 4, 5);
+  const Vector ends = WIDE ? PICK(v, 2, 3, 2, 3, 6, 7, 6, 7) : PICK(v, 3, 3, 3, 3, 7, 7, 7, 7);
+  const Vector swapped = PICK(ends, 4, 5, 6, 7, 0, 1, 2, 3);
+  v += PICK(swapped, 8, 9, 10, 11, 4, 5, 6, 7) + *carry;
+  *carry += ends + swapped;
+  return v;
 }
 
-static inline Vector last_lane(Vector v) {
-  return WIDE ? PICK(v, 6, 7, 6, 7, 6, 7, 6, 7) : PICK(v, 7, 7, 7, 7, 7, 7, 7, 7);
-}
+static inline elem_t sum_of(Vector v) { return scan_lanes(v, &(Vector){0})[LANES - 1]; }
 
 // Scans `count` values on top of `before`. Returns the sum of as many values at `next`, if that is given.
 static inline __attribute__((always_inline)) elem_t scan_span(const elem_t* x, elem_t* y, int64_t count, elem_t before,
@@ -42,14 +44,15 @@ static inline __attribute__((always_inline)) elem_t scan_span(const elem_t* x, e
   const int streaming = STREAM && can_stream_to(y);
   Vector carry = (Vector){0} + before, sums = {0};
   int64_t i = 0;
-  for (; i + LANES <= count; i += LANES) {
-    const Vector scanned = scan_lanes(load(x + i));
-    store(y + i, (Bits)(scanned + carry), streaming);
-    carry += last_lane(scanned);
-    if (next) sums += load(next + i);
+  for (; i + 2 * LANES <= count; i += 2 * LANES) {
+    __builtin_prefetch((const void*)((uintptr_t)((next ? next : x) + i) + AHEAD_BYTES));
+    const Vector low = scan_lanes(load(x + i), &carry), high = scan_lanes(load(x + i + LANES), &carry);
+    if (next) sums += load(next + i) + load(next + i + LANES);
+    store(y + i, (Bits)low, streaming);
+    store(y + i + LANES, (Bits)high, streaming);
   }
   for (elem_t sum = carry[0]; i < count; i++) y[i] = sum += x[i];
-  return scan_lanes(sums)[LANES - 1];
+  return sum_of(sums);
 }
 
 #if PARALLEL && defined(_OPENMP)
@@ -61,11 +64,13 @@ static int64_t scan_rounds(const elem_t* x, elem_t* y, int64_t count) {
 #pragma omp parallel num_threads(most)
   {
     const int threads = omp_get_num_threads(), me = omp_get_thread_num();
-    const int64_t stride = (int64_t)threads * CHUNK, rounds = count / stride;
+    // The chunks shrink until the rounds come out even, so that little is left for one thread to do alone.
+    const int64_t rounds = (count - 1) / ((int64_t)threads * CHUNK) + 1;
+    const int64_t chunk = count / (rounds * threads * 2 * LANES) * 2 * LANES, stride = threads * chunk;
     elem_t total = 0;
     Vector first = {0};
-    for (int i = 0; rounds && i < CHUNK; i += LANES) first += load(x + me * CHUNK + i);
-    sums[0][me][0] = scan_lanes(first)[LANES - 1];
+    for (int i = 0; i < chunk; i += LANES) first += load(x + me * chunk + i);
+    sums[0][me][0] = sum_of(first);
     for (int64_t round = 0; round < rounds; round++) {
 #pragma omp barrier
       elem_t before = 0;
@@ -73,8 +78,8 @@ static int64_t scan_rounds(const elem_t* x, elem_t* y, int64_t count) {
         if (t == me) before = total;
         total += sums[round & 1][t][0];
       }
-      const int64_t at = round * stride + me * CHUNK;
-      sums[~round & 1][me][0] = scan_span(x + at, y + at, CHUNK, before, x + at + (round + 1 < rounds ? stride : 0));
+      const int64_t at = round * stride + me * chunk;
+      sums[~round & 1][me][0] = scan_span(x + at, y + at, chunk, before, x + at + (round + 1 < rounds ? stride : 0));
     }
     finish_streaming();
     if (me == 0) scanned = rounds * stride;
