@@ -19,8 +19,8 @@ from kerndyno.spec.values import Config
 _FIRST_BATCH, _BATCH, _LARGEST_BATCH = 4, 8, 32
 # A search that may stop does so after this many trials without a gain, or sooner if a prior foretells its costs.
 _GAIN, _PATIENCE, _FORETOLD_PATIENCE = 0.01, 160, 16
-# The first configs are the roundest of so many random ones each: hardware favours powers of two.
-_DRAWN, _ROUNDNESS = 100, 2.5
+# The first configs are the roundest of so many random ones each.
+_DRAWN, _ROUNDNESS = 100, 6.0
 _PER_DEVICE = 2  # with more, a search learns less from the same budget
 _LEADERS = 8
 _RANDOM_CANDIDATES = 1000
@@ -41,7 +41,7 @@ class _Neighbours:
         self._ordered = [in_order_of_size(values, range(len(values))) for values in params]
         self._ranks = [sorted(range(len(indices)), key=indices.__getitem__) for indices in self._ordered]
         # They are too rare in a long list to be met by chance, and hardware favours them.
-        self.powers_of_two = [
+        self._powers_of_two = [
             [index for index, value in enumerate(values) if type(value) is int and value.bit_count() == 1]
             for values in params
         ]
@@ -50,7 +50,7 @@ class _Neighbours:
         for at in self._varying:
             indices = self._ordered[at]
             if len(indices) > _MOVES:
-                indices = [*self.powers_of_two[at][:_MOVES], *(self._move(point, at) for _ in range(_MOVES))]
+                indices = [*self._powers_of_two[at][:_MOVES], *(self._move(point, at) for _ in range(_MOVES))]
             yield from ((*point[:at], index, *point[at + 1 :]) for index in indices)
 
     def two_away(self, point: Point, count: int) -> Iterator[Point]:
@@ -125,12 +125,13 @@ class Learner:
         return _FORETOLD_PATIENCE if any(prior.foretells(self._costs) for prior in self._priors) else _PATIENCE
 
     def _roundest(self, count: int, taken: Sequence[Point]) -> list[Point]:
-        def roundness(point: Point) -> float:
-            powers = sum(index in own for index, own in zip(point, self._neighbours.powers_of_two, strict=True))
-            return _ROUNDNESS * powers - math.log(self._rng.expovariate(1))
-
         drawn = self._filled(self._random_candidates()[: _DRAWN * max(count, 0)], count + len(taken))
-        return sorted((point for point in drawn if point not in taken), key=roundness, reverse=True)[: max(count, 0)]
+        scores = {
+            point: _ROUNDNESS * powers - math.log(self._rng.expovariate(1))
+            for point, powers in zip(drawn, self._features.powers_of_two(drawn), strict=True)
+            if point not in taken
+        }
+        return sorted(scores, key=scores.__getitem__, reverse=True)[: max(count, 0)]
 
     def _remember(self) -> None:
         """Take in the last batch, in an order of our own. Past the limit, keep the best and a sample of the rest."""

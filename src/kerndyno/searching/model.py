@@ -40,7 +40,14 @@ class Features:
         scale = (_FULL_SCALE_UP_TO / max(varying, _FULL_SCALE_UP_TO)) ** 0.5
         self._tables = [scale * _coordinates(values) for values in params]
         sizes = [at for at, values in enumerate(params) if len(values) > 2 and _are_sizes(values)][:_MOST_PAIRED]
+        powers = {at: [value.bit_count() == 1 for value in params[at]] for at in sizes}
+        self._powers = {at: np.array(own) for at, own in powers.items() if any(own) and not all(own)}
         self._logs = {at: np.log(np.array(params[at], float)) for at in sizes}
+
+    def powers_of_two(self, points: Sequence[Point]) -> Matrix:
+        """How many each point has, among the sizes that can be something else. Hardware favours them."""
+        counts = (own[[point[at] for point in points]] for at, own in self._powers.items())
+        return sum(counts, np.zeros(len(points)))
 
     def __call__(self, points: Sequence[Point]) -> Matrix:
         """A row for each point."""

@@ -18,7 +18,7 @@ Run = Sequence[tuple[Mapping[str, Any], float | None]]
 MOST_PRIORS = 4
 _LEADERS, _MODELLED = 200, 320
 # Merits fall with the logarithm of the rank, from about this rank on.
-_LEVEL_RANKS = 10
+_LEVEL_RANKS = 50
 _SMOOTH = 0.2
 # A prior foretells this search if, over so many shared configs, most ratios of the costs are this near their median.
 _FEWEST_SHARED, _CLOSE, _FEWEST_TRIED = 12, 0.05, 60
