@@ -27,6 +27,7 @@ from kerndyno.execute.messages import (
     RunJob,
 )
 from kerndyno.execute.shared_outputs import SharedOutputs
+from kerndyno.execute.spinning import SpinningThreads
 from kerndyno.spec.errors import Error, InvalidLaunch, OutOfMemory
 from kerndyno.spec.tooling import Variables, Words
 from kerndyno.spec.trial import CORRECT
@@ -81,7 +82,7 @@ class WorkerEvaluator(LocalEvaluator):
         super().__init__(device, compile_pool, timeout_s)
         self._environment = {**os.environ, locks.IN_TURN: "1"}
         self._states, self._runs_functions = States(self._environment), bool(libraries)
-        self._kind = _USUAL
+        self._kind, self._spinning = _USUAL, SpinningThreads()
         self.outputs: Judge | None = None
         self._waiting: dict[Kind, WorkerChild] = {}
         # Now, so that it starts and imports while the first case is prepared.
@@ -99,6 +100,11 @@ class WorkerEvaluator(LocalEvaluator):
         complaints: list[str | None] = []
         self.outputs = None
 
+        def take_turn() -> None:
+            turn.enter_context(locks.turn_on(self._device))
+            if self._device.is_host and isinstance(request, RunJob) and request.timing:
+                self._spinning.wait()
+
         def answer(question: Question) -> Any:
             turn.close()  # the problem's `check` may take long, or need the device itself
             if isinstance(question, JudgeShared):
@@ -106,11 +112,11 @@ class WorkerEvaluator(LocalEvaluator):
                 complaints.append(reply := data.answer(self.outputs))
             else:
                 reply = data.answer(question)
-            turn.enter_context(locks.turn_on(self._device))
+            take_turn()
             return reply
 
         with ExitStack() as turn:
-            turn.enter_context(locks.turn_on(self._device))
+            take_turn()
             if self._interrupted:
                 raise Error("The run has been interrupted.")
             self._change_to((request.job.env, request.job.compiler) if isinstance(request, RunJob) else _USUAL, data)
