@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from kit import ROOT
 
 import kerndyno as kd
 from kerndyno.tables.model import closest
@@ -160,3 +161,8 @@ def test_paths_are_checked(table, tmp_path):
 def test_the_summary_writes_sizes_as_people_do(table):
     assert "48K <= n < 5G  wide.cu BLOCK=256 ITEMS=4" in table.summary()
     assert "else small.cu BLOCK=256" in table.summary()
+
+
+def test_a_table_of_format_2_opens():
+    table = kd.Table.load(ROOT / "tests/formats/table-2.json")
+    assert [table.lookup(M=M, N=16, K=24).config["PAR"] for M in (32, 40)] == [0, 1]
