@@ -52,13 +52,14 @@ def ranges_along(tables: Sequence[model.Section], trial: Trial, axis: str) -> li
     table = next((one for one in fitting if one.device == trial.device), fitting[0] if fitting else None)
     if table is None or axis not in table.sizes:
         return []
-    return [
+    ranges = [
         Range(trial.device, *span, describe_box(box), ", else ".join(map(str, leaf.candidates)))
         for group in table.groups
         if group.categories.items() <= trial.case.items()
         for box, leaf in model.leaves(group.tree)
         if (span := _span(box, trial.case, axis))
     ]
+    return sorted(ranges, key=lambda one: one.low or 0)  # along its divisor, a ratio's ranges come backwards
 
 
 def _span(box: model.Box, case: Case, axis: str) -> tuple[int | None, int | None] | None:
