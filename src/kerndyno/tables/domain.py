@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import combinations
 
 from kerndyno.spec.values import format_value
+from kerndyno.tables.quantities import quantity
 
 Point = tuple[int, ...]
 """One value of each size axis."""
@@ -55,11 +56,24 @@ class Domain:
     def bounds(self, box: Box, top: Point) -> tuple[Point, Point]:
         """The least and the greatest size of a range on each axis, up to `top`. They may cross.
 
-        Cuts on other quantities play no part, so not every size between the two need be in the range.
+        With cuts on other quantities, all of the range lies between the two, but it need not fill the space.
         """
-        ends, leaders = [box.get(name, (None, None)) for name in self.steps], self.leaders
+        ends = [box.get(name, (None, None)) for name in self.steps]
         lows = [max(low or 0, least) for (low, _), least in zip(ends, self.low, strict=True)]
         highs = [min((high or most + 1) - 1, most) for (_, high), most in zip(ends, top, strict=True)]
+        bounds = self._on_steps(lows, highs)
+        cuts = [(quantity(text), limits) for text, limits in box.items() if text not in self.steps]
+        for _ in range(len(cuts) + 1 if cuts else 0):  # what one cut takes off may let another take more
+            if not is_within(bounds[0], *bounds):
+                break
+            floors, ceilings = (dict(zip(self.steps, end, strict=True)) for end in bounds)
+            for measured, limits in cuts:
+                measured.narrow(*limits, floors, ceilings)
+            bounds = self._on_steps([*floors.values()], [*ceilings.values()])
+        return bounds
+
+    def _on_steps(self, lows: list[int], highs: list[int]) -> tuple[Point, Point]:
+        leaders = self.leaders
         tied = [[other for other, own in enumerate(leaders) if own == leader] for leader in leaders]
         sides = list(zip(tied, self.steps.values(), strict=True))
         return (

@@ -22,6 +22,21 @@ class Quantity:
         product = math.prod(-(-sizes[name] // tile) for name, tile in self.factors)
         return product // max(sizes[self.over], 1) if self.over else product
 
+    def narrow(self, low: int | None, high: int | None, least: dict[str, int], most: dict[str, int]) -> None:
+        """Moves each axis's ends in, past the sizes at which it cannot be from `low` up to, but without, `high`."""
+        over_least, over_most = (max(end[self.over], 1) if self.over else 1 for end in (least, most))
+        for at, (name, tile) in enumerate(self.factors):
+            rest = Quantity(self.factors[:at] + self.factors[at + 1 :])
+            if high and rest(least):
+                most[name] = min(most[name], (high * over_most - 1) // rest(least) * tile)
+            if low:
+                least[name] = max(least[name], (low * over_least - 1) // max(rest(most), 1) * tile + 1)
+        product = Quantity(self.factors)
+        if self.over and high and product(least) >= high:
+            least[self.over] = max(least[self.over], product(least) // high + 1)
+        if self.over and low:
+            most[self.over] = min(most[self.over], product(most) // low)
+
     def __str__(self) -> str:
         product = " * ".join(name if tile == 1 else f"cdiv({name}, {tile})" for name, tile in self.factors)
         return f"{product} // max({self.over}, 1)" if self.over else product

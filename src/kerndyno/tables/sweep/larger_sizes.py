@@ -114,10 +114,13 @@ class _LargerRuns:
         if alone is None:
             return {shape: [choice]} if (choice := self._sweep.choice(self._tree, shape)) else {}
         wanted: dict[Point, list[KernelConfig]] = {}
+        # The other axes may grow too, and a range of a ratio is reached only if they do.
+        along = replace(self._checked, low=self._checked.moved(self._checked.low, alone, shape[alone]))
+        top = self._checked.moved((UNLIMITED,) * len(shape), alone, shape[alone])
         for box, leaf in leaves(self._tree):
-            low, high = self._checked.bounds(box, shape)
-            if high[alone] == shape[alone] and is_within(low, low, high):
-                sides = zip(self._checked.low, high, self._sweep.steps, strict=True)
+            low, high = along.bounds(box, top)
+            if is_within(low, low, high):
+                sides = zip(self._checked.low, map(min, high, shape), self._sweep.steps, strict=True)
                 small = tuple(min(max(least, -(-_SMALL // step) * step), most) for least, most, step in sides)
                 point = self._checked.moved(small, alone, shape[alone])
                 if (choice := self._sweep.choice(leaf, point)) and choice not in wanted.setdefault(point, []):

@@ -18,6 +18,7 @@ from kerndyno.spec.launch import Launch, Step
 from kerndyno.spec.rules import with_derived
 from kerndyno.tables.domain import Domain, is_within
 from kerndyno.tables.model import Box, KernelConfig, Node, Point, leaves, shipped
+from kerndyno.tables.quantities import quantity
 from kerndyno.tables.sweep.measurements import GroupSweep
 from kerndyno.tables.sweep.points import by_volume
 from kerndyno.tables.sweep.validation import ValidationSizes
@@ -25,6 +26,7 @@ from kerndyno.tables.sweep.validation import ValidationSizes
 _MOST_SCATTER = 0.1  # of a trend's whole rise
 _PAST_ANY_MEMORY = 2**31  # a limit that only so many elements reach is not worth a note
 _ROUND = 64
+_MOST_HALVINGS = 128  # of one range; a failure that is still in doubt after them counts
 
 
 @dataclass(frozen=True)
@@ -168,7 +170,7 @@ class LaunchLimits:
         limited = any(name.startswith("max_") for name in sweep.tuner.device.limits)
         self._kernels = {k.name: k for k in sweep.tuner.kernels if limited and isinstance(k, Kernel)}
         self._use = functools.cache(lambda c: _ResourceUse(sweep, self._kernels[c.kernel], c))
-        self.obstacle = functools.cache(self._obstacle)
+        self.obstacle, self._failure = functools.cache(self._obstacle), functools.cache(self._failure_at)
         self.note: str | None = None
 
     def tops(self, most: Point) -> Iterator[Point]:
@@ -209,16 +211,34 @@ class LaunchLimits:
             return self._failure(shipped(self._tree)[0], top)
         in_doubt = False
         for box, leaf in leaves(self._tree):
-            for point in self._corner(box, top):
-                failures = {candidate: self._failure(candidate, point) for candidate in leaf.candidates}
-                if (choice := self._sweep.choice(leaf, point)) and failures[choice]:
-                    return failures[choice]
-                in_doubt = in_doubt or any(failures.values())
+            parts, halvings = [box], 0
+            while parts:
+                for point in self._corner(part := parts.pop(), top):
+                    failures = {candidate: self._failure(candidate, point) for candidate in leaf.candidates}
+                    if (choice := self._sweep.choice(leaf, point)) and failures[choice]:
+                        # A range of a product does not reach its corner, but smaller parts of it come closer to theirs.
+                        may_halve = halvings < _MOST_HALVINGS and self._sweep.leaf(self._tree, point) is not leaf
+                        if not (may_halve and (halves := self._halves(part, top))):
+                            return failures[choice]
+                        parts, halvings = parts + halves, halvings + 1
+                        break
+                    in_doubt = in_doubt or any(failures.values())
         if not in_doubt:
             return None
         # One that would fail is not chosen at that corner, so the corners of its own sizes decide.
         chosen = ValidationSizes(self._sweep, self._tree, replace(self._checked, tops=(top,))).chosen
         return next(filter(None, (self._failure(c, point) for c in chosen for point in chosen[c])), None)
+
+    def _halves(self, box: Box, top: Point) -> list[Box]:
+        """Across the widest axis that a product or a ratio depends on. A size of 0 is parted from the rest first."""
+        sizes = self._checked.steps
+        names = {name for text in box if text not in sizes for name in quantity(text).axes}
+        sides = zip(sizes, *self._checked.bounds(box, top), strict=True)
+        if not (wide := [(name, low, high) for name, low, high in sides if name in names and low < high]):
+            return []
+        name, low, high = max(wide, key=lambda side: side[2] / side[1] if side[1] else math.inf)
+        middle = math.isqrt(low * high) + 1
+        return [{**box, name: (low, middle)}, {**box, name: (middle, high + 1)}]
 
     def _corner(self, box: Box, top: Point) -> Iterable[Point]:
         """With its odd and round neighbours, which may be launched in another way."""
@@ -229,7 +249,7 @@ class LaunchLimits:
         less, rounded = (max(a, b - s) for a, b, s in sides), (max(a, b - b % (s * _ROUND)) for a, b, s in sides)
         return dict.fromkeys([high, tuple(less), tuple(rounded)])
 
-    def _failure(self, candidate: KernelConfig, point: Point) -> str | None:
+    def _failure_at(self, candidate: KernelConfig, point: Point) -> str | None:
         if point in self._checked:
             return None
         try:

@@ -136,14 +136,15 @@ class ValidationSizes:
         """Each choice's corners, and sizes of each alignment across its ranges and just below its largest."""
         samples: dict[KernelConfig, list[Point]] = {}
         corners: dict[KernelConfig, dict[Point, list[Point]]] = {}
-        for (box, leaf), top in product(leaves(self._tree), self._domain.tops):
-            low, high = self._domain.bounds(box, top)
+        for leaf, low, high in self._ranges():
             for candidate, points in self._sample(leaf, low, high).items():
                 samples.setdefault(candidate, []).extend(points)
                 for sides, corner in self._corners(candidate, points, low, high):
                     corners.setdefault(candidate, {}).setdefault(sides, []).append(corner)
         found = {}
         for candidate, points in samples.items():
+            # The long, thin ends of a range of a product lie beyond its top corners.
+            ends = outermost(corner for own in corners[candidate].values() for corner in own)
             tops = outermost(corners[candidate].pop((1,) * len(self._steps)))
             others = [_farthest(own, sides) for sides, own in corners[candidate].items()]
             largest = by_volume(tops)[-1]
@@ -152,9 +153,18 @@ class ValidationSizes:
                 self._aligned(largest, [alignment] * len(largest), self._domain.low, largest) for alignment in (1, 2, 4)
             ]
             classes = {min(map(_class_of, point, self._steps), default=0): point for point in points}
-            every = {*tops, *others, *below, *classes.values()}
+            every = {*tops, *ends, *others, *below, *classes.values()}
             found[candidate] = by_volume([p for p in every if p in self._domain and self._leads_to(candidate)(p)])
         return found
+
+    def _ranges(self) -> Iterator[tuple[Leaf, Point, Point]]:
+        """A size of 0 makes any product small, so such a range is also taken without it."""
+        positive = replace(self._domain, low=tuple(map(max, self._domain.low, self._steps)))
+        for (box, leaf), top in product(leaves(self._tree), self._domain.tops):
+            low, high = self._domain.bounds(box, top)
+            yield leaf, low, high
+            if (inner := positive.bounds(box, top))[1] != high:
+                yield leaf, *inner
 
     def _sample(self, leaf: Leaf, low: Point, high: Point) -> dict[KernelConfig, list[Point]]:
         """Points of a range that are not run, by the choice that they get."""
