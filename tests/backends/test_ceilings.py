@@ -13,6 +13,7 @@ from kit import tune, twice_kernel, twice_problem
 from kerndyno import backends
 from kerndyno.backends import ceilings, host
 from kerndyno.backends.ceilings import Disturbed, best_rate
+from kerndyno.backends.cpu.sampler import Script
 from kerndyno.backends.protocol import CacheLevel, Ceiling
 from kerndyno.execute.ceilings import held_against, levels_for, units_for
 from kerndyno.execute.process import WorkerEvaluator
@@ -49,7 +50,10 @@ def test_readings_that_agree_are_disturbed_if_a_thread_waited_for_a_core(best_of
 
 
 @pytest.mark.skipif(not host.waits_for_cores_s(), reason="The system does not report waits for a core.")
-def test_a_copy_that_shares_its_core_is_disturbed():
+def test_a_copy_that_shares_its_core_is_disturbed(monkeypatch):
+    # One copy may fit into a slice of the scheduler, and is then rightly taken for undisturbed.
+    once = Script.time
+    monkeypatch.setattr(Script, "time", lambda script: once(script, 10).mean(keepdims=True))
     cpu, cores = backends.api("cpu").open_device(backends.find("cpu")), os.sched_getaffinity(0)
     os.sched_setaffinity(0, [min(cores)])
     try:

@@ -239,7 +239,7 @@ def test_a_digest_follows_a_file_that_keeps_its_size_and_time(tmp_path, monkeypa
 def test_a_fresh_run_compiles_each_binary_once(fresh, compiles, tmp_path, monkeypatch):
     done, compile_ = [], SystemCompiler.compile
     monkeypatch.setattr(SystemCompiler, "compile", lambda *args: done.append(1) or compile_(*args))
-    work = SimpleNamespace(variant=variant_of(tmp_path, BODIES["cpu"], V=1), binary=None)
+    work = SimpleNamespace(variant=variant_of(tmp_path, BODIES["cpu"], V=1), binary=None, is_altered=False)
     for _ in range(2):
         with closing(CompilePool(SystemCompiler(), False, Store(False, fresh))) as pool:
             assert pool.build(work) == pool.build(work)

@@ -1,5 +1,6 @@
 """Searching, pruning, finals and benchmarks."""
 
+import gc
 import json
 import os
 import time
@@ -219,8 +220,12 @@ def test_a_run_leaves_no_file_handle_or_temporary_file(cache_dir):
     problem = twice("cpu", f"if (V) __builtin_trap(); {TWICE}", params={"V": [0, 1]})
     tune(problem, store=False)
     handles = len(os.listdir("/proc/self/fd"))  # noqa: PTH208
-    tune(problem, store=False)
-    assert len(os.listdir("/proc/self/fd")) <= handles  # noqa: PTH208
+    gc.disable()  # a case's memory must not wait for a collection
+    try:
+        tune(problem, store=False)
+        assert len(os.listdir("/proc/self/fd")) <= handles  # noqa: PTH208
+    finally:
+        gc.enable()
     assert not list((cache_dir / "tmp").iterdir())
 
 

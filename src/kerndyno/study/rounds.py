@@ -3,9 +3,10 @@
 import math
 import random
 import time
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from kerndyno.execute.messages import RunOptions
@@ -72,7 +73,9 @@ def _would_poison_sway(study: Study, policy: Timing, candidate: Candidate) -> bo
 
 class _Rounds(Rounds[Candidate]):
     def __init__(self, study: Study, timing: Timing, finalists: Sequence[Candidate]) -> None:
-        super().__init__(finalists, self._time_round, random.Random(study.settings.seed))
+        # A bound method would make a cycle, which would keep the case's memory until the next garbage collection.
+        time_round = partial(_Rounds._time_round, weakref.proxy(self))
+        super().__init__(finalists, time_round, random.Random(study.settings.seed))
         self.study, self.timing = study, timing
 
     def _time_round(self, turns: Sequence[Candidate]) -> Iterator[Measurement | None]:
