@@ -16,7 +16,6 @@ from kerndyno.backends import options
 from kerndyno.backends.cache import cache_folder
 from kerndyno.backends.cpu import loader, tools
 from kerndyno.backends.cpu.toolchain import NO_UNDEFINED, Toolchain
-from kerndyno.backends.dependencies import digest_of
 from kerndyno.backends.protocol import Inputs, Unit
 
 # These steer the linker or the loader, and show in nothing that the compiler prints.
@@ -115,14 +114,7 @@ class Driver:
         names = _library_names(library.read_bytes()), *links
         if names not in self._resolved:
             self._resolved[names] = loader.resolve(library)
-        if not (resolved := self._resolved[names]):
-            inputs.incomplete = True
-            return {}
-        paths, folders = resolved
-        inputs.files.update(paths.values())
-        inputs.folders |= folders
-        inputs.names.update(paths)
-        return dict(zip(paths, map(digest_of, paths.values()), strict=True))
+        return loader.note_loaded(self._resolved[names], inputs)
 
     def _command(self, *flags: str) -> list[str]:
         """For a source on stdin. `-x none` lets the suffixes of any further files say what those are."""

@@ -11,7 +11,8 @@ from functools import cache
 from pathlib import Path
 
 from kerndyno.backends.cpu.tools import run
-from kerndyno.backends.protocol import NeedsNewProcess
+from kerndyno.backends.dependencies import digest_of
+from kerndyno.backends.protocol import Inputs, NeedsNewProcess
 
 # Their threads outlive the kernel that started them, and would run on in code that is gone.
 _THREAD_POOLS = (
@@ -43,6 +44,18 @@ def resolve(library: Path) -> tuple[dict[str, str], set[str]] | None:
     searched = {folder for path in re.findall(r"search path=(.*?)\t", done.stderr) for folder in path.split(":")}
     paths = {name: path or name for name, path in found if "/" in (path or name)}
     return paths, {folder or "." for folder in searched if not _FOR_PROCESSORS.search(folder)}
+
+
+def note_loaded(resolved: tuple[dict[str, str], set[str]] | None, inputs: Inputs) -> dict[str, str]:
+    """Adds what `resolve` found to a build's inputs, and gives the digest of each library by name."""
+    if not resolved:
+        inputs.incomplete = True
+        return {}
+    paths, folders = resolved
+    inputs.files.update(paths.values())
+    inputs.folders |= folders
+    inputs.names.update(paths)
+    return dict(zip(paths, map(digest_of, paths.values()), strict=True))
 
 
 @cache

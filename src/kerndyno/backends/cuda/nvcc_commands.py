@@ -14,7 +14,6 @@ from kerndyno.backends import options
 from kerndyno.backends.cpu import loader, tools
 from kerndyno.backends.cpu.driver import _linked, _paths_in, _searched
 from kerndyno.backends.cuda.installation import Installation
-from kerndyno.backends.dependencies import digest_of
 from kerndyno.backends.protocol import Inputs, Unit
 from kerndyno.spec.errors import CompileError, Error
 
@@ -99,7 +98,7 @@ class Commands:
                 "file to sources=, or its library to libraries=."
             )
         self._note_linked(done.stdout, flags, inputs)
-        return library.read_bytes(), _loaded_by(library, inputs)
+        return library.read_bytes(), loader.note_loaded(loader.resolve(library), inputs)
 
     def _linked_as(self, word: str) -> list[str]:
         """The linker's words for one of the user's. A shared library is loaded from where it was linked."""
@@ -163,14 +162,3 @@ def _response(flag: str, folder: Path, words: Iterable[str]) -> list[str]:
         os.fsencode("\n".join(re.sub(r"""[\s\\'"]""", r"\\\g<0>", w) for w in words))
     )
     return [flag, f'"@{path}"']
-
-
-def _loaded_by(library: Path, inputs: Inputs) -> dict[str, str]:
-    if not (resolved := loader.resolve(library)):
-        inputs.incomplete = True
-        return {}
-    paths, folders = resolved
-    inputs.files.update(paths.values())
-    inputs.folders |= folders
-    inputs.names.update(paths)
-    return dict(zip(paths, map(digest_of, paths.values()), strict=True))
