@@ -40,7 +40,7 @@ def take_turns(
     clock: Callable[[], float] = time.perf_counter,
 ) -> TimedRounds:
     """Of every two rounds, each side goes first in one. The ratio is looked at seldom, as each look may mislead."""
-    begin = partial(Rounds, range(len(sides)), lambda turns: (sides[side](timing) for side in turns), order)
+    begin = partial(Rounds, range(len(sides)), lambda turns, _: (sides[side](timing) for side in turns), order)
     rounds, max_s, start, next_look = begin(), timing.max_s or DEFAULT_MAX_S, clock(), LEAST_ROUNDS
     while True:
         passed = rounds.take(range(len(sides)), mirrored=True)

@@ -21,10 +21,13 @@ def turn_timing(timing: Timing, runs: int) -> Timing:
 
 
 class Rounds(Generic[T]):
-    """`time` is given the order of a round, and gives each one's measurement, or None and no more if one failed."""
+    """`time` gets a round's order and number, and gives each one's measurement, or None and no more if one failed."""
 
     def __init__(
-        self, candidates: Sequence[T], time: Callable[[Sequence[T]], Iterable[Measurement | None]], order: random.Random
+        self,
+        candidates: Sequence[T],
+        time: Callable[[Sequence[T], int], Iterable[Measurement | None]],
+        order: random.Random,
     ) -> None:
         self._time, self._order, self.count = time, order, 0
         self.taken: dict[T, dict[int, Measurement]] = {candidate: {} for candidate in candidates}  # by round
@@ -33,7 +36,7 @@ class Rounds(Generic[T]):
         """One round in a random order, and if `mirrored`, one more in the reverse order. False if one failed."""
         first = self._order.sample(candidates, len(candidates))
         for turns in (first, first[::-1])[: 1 + mirrored]:
-            for candidate, measurement in zip(turns, self._time(turns), strict=True):
+            for candidate, measurement in zip(turns, self._time(turns, self.count), strict=True):
                 if not measurement:
                     return False
                 self.taken[candidate][self.count] = measurement

@@ -3,7 +3,6 @@
 import math
 import random
 import time
-import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -71,21 +70,20 @@ def _would_poison_sway(study: Study, policy: Timing, candidate: Candidate) -> bo
     return study.device.is_host and policy.cache == "warm" and (policy.runs or 0) < 3 and spare and policy.warmup != 0
 
 
+def _time_round(study: Study, timing: Timing, turns: Sequence[Candidate], number: int) -> Iterator[Measurement | None]:
+    """As a method it would make a cycle, which would keep the case's memory until the next garbage collection."""
+    study.report("Finals of", number, None)
+    outcomes = study.run_all([(c.spec, round_options(study, timing, c, number)) for c in turns])
+    for candidate, outcome in zip(turns, outcomes, strict=True):
+        if not outcome.measurement:
+            study.settle(candidate, outcome)
+        yield outcome.measurement
+
+
 class _Rounds(Rounds[Candidate]):
     def __init__(self, study: Study, timing: Timing, finalists: Sequence[Candidate]) -> None:
-        # A bound method would make a cycle, which would keep the case's memory until the next garbage collection.
-        time_round = partial(_Rounds._time_round, weakref.proxy(self))
-        super().__init__(finalists, time_round, random.Random(study.settings.seed))
+        super().__init__(finalists, partial(_time_round, study, timing), random.Random(study.settings.seed))
         self.study, self.timing = study, timing
-
-    def _time_round(self, turns: Sequence[Candidate]) -> Iterator[Measurement | None]:
-        study = self.study
-        study.report("Finals of", self.count, None)
-        outcomes = study.run_all([(c.spec, round_options(study, self.timing, c, self.count)) for c in turns])
-        for candidate, outcome in zip(turns, outcomes, strict=True):
-            if not outcome.measurement:
-                study.settle(candidate, outcome)
-            yield outcome.measurement
 
     def standings(self, racing: Sequence[Candidate]) -> "_Standings":
         """By all the rounds. If those leave a doubt, by the calm ones, once there are enough."""
