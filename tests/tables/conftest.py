@@ -94,20 +94,29 @@ class ModelTuner:
         self.device = SimpleNamespace(id="cpu", model="Model CPU", driver=None, limits={}, memory_bytes=2**40)
         self.kernels, self.source_hash = self.problem.kernels, source_hash
         self.cost, self.noise, self.rng = cost, noise, random.Random(seed)
-        self.announced, self.calls, self.vetted = [], [], []
+        self.announced, self.unannounced, self.calls, self.vetted = [], [], [], []
 
-    def prefetch(self, cases):
-        self.announced += cases
+    def prefetch(self, cases, recurring=False):
+        self.announced = list(cases)
 
-    def tune(self, case):
+    def compile_ahead(self, case):
+        pass
+
+    def _take(self, case):
+        if case != (self.announced and self.announced.pop(0)):
+            self.unannounced.append(case)
+
+    def tune(self, case, briefly=False):
         self.calls.append(("tune", case, None))
+        self._take(case)
         trials = [self._run(kernel, config, case) for kernel in self.kernels for config in self._space(kernel, case)]
         if not trials:
             raise kd.Error("The space is empty.")
         return sorted(trials, key=lambda trial: (trial.baseline, trial.status != "ok", trial.costs, trial.time_s or 0))
 
-    def race(self, case, choices):
+    def race(self, case, choices, briefly=False):
         self.calls.append(("race", case, choices))
+        self._take(case)
         kernels = {kernel.name: kernel for kernel in self.kernels}
         assert all(self._space(kernels[name], case, config) for name, config in choices)
         # As on a device, this is how far apart identical code could come out, and is itself a rough estimate.
@@ -121,6 +130,9 @@ class ModelTuner:
         trials = [self._run(kernels[name], config, case) for name, config in choices]
         self.rng.setstate(rng)
         return trials
+
+    def made_in_s(self, case):
+        return 0.0
 
     def slots(self, case):
         return {}

@@ -52,6 +52,10 @@ def swept(build, tuner, text="M * N", bound=1025):
     return sweep, tree, sweep.listed
 
 
+def served_above(sweep, tree, domain):
+    return in_lockstep(sweep.tuner, [extend_upwards(sweep, tree, domain)])[0]
+
+
 @pytest.mark.parametrize("axes", ["MN", "MNK", "MNKL"])
 @pytest.mark.parametrize("long", "MN")
 @pytest.mark.parametrize("least", [0, 4])
@@ -71,7 +75,7 @@ def test_a_failure_at_a_product_that_a_choice_never_gets_ends_nothing(build, mod
         return "invalid" if kernel == "low" and M * N > 1024 else 1
 
     tuner = model_tuner({"low": {}, "high": {}}, {key: [least, 128] for key in "MN"}, cost)
-    served, notes = extend_upwards(*swept(build, tuner))
+    served, notes = served_above(*swept(build, tuner))
     assert (2**20, 2**20) in served and not notes
 
 
@@ -80,7 +84,7 @@ def test_a_range_that_only_both_axes_together_reach_is_checked_along_each(build,
         return "wrong" if kernel == "low" and M > 4096 and N < 4096 else 1
 
     tuner = model_tuner({"low": {}, "high": {}}, {key: [4, 128] for key in "MN"}, cost)
-    assert (8192, 2048) not in extend_upwards(*swept(build, tuner, "M // max(N, 1)", 5))[0]
+    assert (8192, 2048) not in served_above(*swept(build, tuner, "M // max(N, 1)", 5))[0]
 
 
 @pytest.mark.parametrize(
@@ -96,7 +100,7 @@ def test_a_launch_limit_counts_only_within_the_range_of_a_product(build, model_t
     kernels = {"low": {"launch": launch}, "high": {"launch": lambda: kd.Launch(1, 32)}}
     tuner = model_tuner(kernels, {key: [4, 128] for key in "MN"}, lambda kernel, **_: 1)
     tuner.device.limits, tuner.device.features = {"max_threads_per_block": 1024}, ()
-    served, _ = extend_upwards(*swept(build, tuner))
+    served, _ = served_above(*swept(build, tuner))
     assert (last or (2**20, 2**20)) in served
     assert not last or (last[0] + 1, last[1]) not in served
 

@@ -29,9 +29,14 @@ def crossing_at(size):
 @pytest.fixture
 def only_fitting(monkeypatch):
     """Tests that fit dozens of tables leave out the checks of correctness, which all the others run."""
+
+    def no_further(sweep, tree, checked):
+        yield []
+        return checked, []
+
     monkeypatch.setattr(sweep_steps, "validate", lambda *_: iter(()))
     monkeypatch.setattr(sweep_steps, "extend_downwards", lambda sweep, tree, checked: checked)
-    monkeypatch.setattr(sweep_steps, "extend_upwards", lambda sweep, tree, checked: (checked, []))
+    monkeypatch.setattr(sweep_steps, "extend_upwards", no_further)
 
 
 @pytest.mark.parametrize("noise", [0, 0.01])
@@ -95,8 +100,7 @@ def test_the_same_times_ask_for_the_same_measurements_and_announce_them(model_tu
     tuners = [model_tuner(TWO, {**WIDE, "dtype": ["float32", "int8"]}, crossing_at(70_000)) for _ in range(2)]
     assert make(tuners[0]).to_dict() == make(tuners[1]).to_dict()
     assert (tuners[0].calls, tuners[0].vetted) == (tuners[1].calls, tuners[1].vetted)
-    timed = [case for _, case, _ in tuners[0].calls]
-    assert tuners[0].announced[: len(timed)] == timed
+    assert not tuners[0].unannounced
 
 
 def test_unseen_sizes_are_new_odd_and_legal(model_tuner):

@@ -56,6 +56,7 @@ class CaseFacts:
     digest: str
     inputs_digest: str
     check_error: Error | None = None
+    made_in_s = 0.0
 
     @property
     def checked(self) -> bool:

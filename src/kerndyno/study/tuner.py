@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -18,20 +18,26 @@ from kerndyno.searching.space import Space
 from kerndyno.spec.errors import Error, Uncheckable
 from kerndyno.spec.function import Function
 from kerndyno.spec.kernel import Kernel, Tunable
+from kerndyno.spec.objectives import LEAST_TIME
 from kerndyno.spec.problem import Problem
 from kerndyno.spec.trial import CORRECT, Trial
 from kerndyno.spec.values import Case, Config
 from kerndyno.storage.keys import digest
 from kerndyno.storage.store import Store, Tuned
+from kerndyno.study.checks import races
 from kerndyno.study.configs import config_to_bench, space_of, starting_configs
+from kerndyno.study.finalists import best_so_far
 from kerndyno.study.finals import hold_finals
 from kerndyno.study.prefetch import Prefetcher
-from kerndyno.study.recheck import Outdated
+from kerndyno.study.recheck import Outdated, recheck
 from kerndyno.study.sanitizing import sanitize_winners
-from kerndyno.study.search_loop import search
+from kerndyno.study.search_loop import DEFAULT_BUDGET, search
 from kerndyno.study.settings import Settings
 from kerndyno.study.study import Study
 from kerndyno.study.trials import bare_trial, trials_of
+
+# A device's samples agree this closely unless something disturbed them. Past the factor, a config is no contender.
+_STEADY_FACTOR, _STEADY_S, _CONTENDING = 1.05, 1e-6, 1.25
 
 
 class EmptySpace(Error):
@@ -55,7 +61,6 @@ class Tuner:
         )[:16]
         self._cases = Prefetcher(problem, pool)
         self._is_held_back = False  # races are many, so they look for a power limit only once a search has met it
-        self._fresh: Future[CaseFacts] | None = None
         self._winners: dict[str, list[tuple[Case, Config]]] = {name: [] for name in self._planners}
 
     @property
@@ -71,26 +76,42 @@ class Tuner:
     def compiler_name(self) -> str:
         return self._pool.primary.compiler_name
 
-    def prefetch(self, cases: Iterable[Case]) -> None:
-        """Name the cases that come next, in order."""
-        self._cases.expect(cases)
+    def prefetch(self, cases: Iterable[Case], recurring: bool = False) -> None:
+        """Name the cases that come next, in order, and say whether they may come again later."""
+        self._cases.expect(cases, recurring)
+
+    def compile_ahead(self, case: Case) -> None:
+        """Begin on the spaces that the search of a later case will try in full, if that disturbs no timing."""
+        settings, primary = self._settings, self._pool.primary
+        if self.device.is_host or not primary.is_here or settings.budget_s or not isinstance(settings.strategy, str):
+            return
+        most = min(settings.budget or DEFAULT_BUDGET, DEFAULT_BUDGET) // len(self._planners)
+        with suppress(Error):  # which the search will meet too
+            for name, space in self._spaces(data := self._cases.get(case)).items():
+                if space.count(most, quick=True):
+                    primary.start_compiling([self._planners[name].plan(data, config) for config in space])
 
     def share_cases(self, shared: dict[bool, CaseFacts]) -> None:
         """With the tuners of this problem on other devices. The caller empties `shared` between cases."""
         self._cases.shared = shared
 
-    def tune(self, case: Case) -> list[Trial]:
-        """Search one case. Best first."""
+    def tune(self, case: Case, briefly: bool = False) -> list[Trial]:
+        """Search one case. Best first.
+
+        `briefly` is for a caller that will time and check the best itself. It leaves out a winner's checks, and the
+        finals if the search's times are steady.
+        """
 
         def start_fresh() -> None:
-            self._fresh = self._fresh or self._cases.start_fresh(case)
+            if not briefly:
+                self._cases.start_fresh(case)
 
         def measure(study: Study) -> list[Trial]:
             if not (spaces := {name: one for name, one in self._spaces(study.data).items() if one.first() is not None}):
                 raise self._empty(study.data)
             starts = {name: starting_configs(self._planners[name], study.data, self._winners[name]) for name in spaces}
             note = search(study, self._planners, spaces, starts, start_fresh)
-            trials = self._finish(study)
+            trials = self._finish_briefly(study) if briefly else self._finish(study)
             self._notes += [note] if note else []
             return trials
 
@@ -104,15 +125,20 @@ class Tuner:
         for name, planner in self._planners.items():
             if best := next((t for t in trials if t.kernel == name and t.status in CORRECT), None):
                 self._winners[name].append((best.case, best.config))
-                if not any(trial.inconclusive for trial in trials):
+                if not briefly and not any(trial.inconclusive for trial in trials):
                     self._keep_tuned(planner, study, best, [trial.config for trial in trials if trial.kernel == name])
         return trials
 
-    def race(self, case: Case, choices: Sequence[tuple[str, Config]]) -> list[Trial]:
+    def race(self, case: Case, choices: Sequence[tuple[str, Config]], briefly: bool = False) -> list[Trial]:
         """Check each (kernel, config) and time them in turn. The trials are in the order given.
 
-        The same choices in another order are another race, which is measured anew.
+        The same choices in another order are another race, which is measured anew. With `briefly`, each is timed only
+        once, as in a search, if those times are steady.
         """
+
+        def glance(study: Study) -> list[Trial]:
+            self._enter(study, choices, "Racing")
+            return self._steady_trials(study) if self._is_steady(study) else []
 
         def measure(study: Study) -> list[Trial]:
             entered = self._enter(study, choices, "Racing")
@@ -120,6 +146,8 @@ class Tuner:
             self._differences += study.notes
             return self._trials(study)
 
+        if briefly and self._may_be_steady and (first := self._up_to_date(case, glance))[1]:
+            return self._in_order(choices, *first)
         return self._in_order(choices, *self._up_to_date(case, measure, all_finalists=True))
 
     def vet(self, case: Case, choices: Sequence[tuple[str, Config]], thoroughly: bool = False) -> list[Trial]:
@@ -149,6 +177,10 @@ class Tuner:
     def slots(self, case: Case) -> Slots:
         """The case's scalars and the shapes of its buffers. It costs nothing for the case that was used last."""
         return self._cases.get(case).slots
+
+    def made_in_s(self, case: Case) -> float:
+        """How long the case's data took to make."""
+        return self._cases.get(case).made_in_s
 
     def tuned_in(self, store: Store) -> dict[str, list[Tuned]]:
         """What was tuned for each kernel as it now is."""
@@ -217,12 +249,34 @@ class Tuner:
         if not any(config in space_of(planner, study.data) for config in better):
             store.set_tuned(key, Tuned(best.case, best.config, cost, conditions))
 
-    def _finish(self, study: Study, sustained: bool = True) -> list[Trial]:
-        started, self._fresh = self._fresh, None
+    @property
+    def _may_be_steady(self) -> bool:
+        """Whether two times compare even if they were not taken in turn."""
+        drifts = self.device.is_host or self._pool.is_shared or self._is_held_back
+        return not drifts and self._settings.objectives == LEAST_TIME
 
+    def _is_steady(self, study: Study) -> bool:
+        limit_s = _CONTENDING * study.candidates.leaders().get(None, 0.0)
+        close = (one for one in study.candidates.standings() if one.min_s <= limit_s)
+        return all(one.time_s <= _STEADY_FACTOR * one.min_s + _STEADY_S for one in close)
+
+    def _steady_trials(self, study: Study) -> list[Trial]:
+        """Without finals. The best may well ship, so what its checks will need is compiled meanwhile."""
+        recheck(study, {})
+        if not study.has_earlier_trials:
+            races.start_compiling(study, best_so_far(study)[:1])
+        return self._trials(study)
+
+    def _finish_briefly(self, study: Study) -> list[Trial]:
+        if self._may_be_steady and self._is_steady(study):
+            return self._steady_trials(study)
+        hold_finals(study, fresh=None, occasion="unchecked", sustained=self._is_held_back)
+        self._differences += study.notes
+        return self._trials(study)
+
+    def _finish(self, study: Study, sustained: bool = True) -> list[Trial]:
         def fresh() -> tuple[CaseFacts, Callable[[TrialSpec], TrialSpec | None]]:
-            nonlocal started
-            data, started = started.result() if started else self._cases.fresh(study.data.case), None
+            data = self._cases.fresh(study.data.case)
 
             def replan(spec: TrialSpec) -> TrialSpec | None:
                 planner = self._planners[spec.name]

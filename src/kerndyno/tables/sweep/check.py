@@ -215,7 +215,7 @@ def _check_group(sweep: GroupSweep, group: TableGroup, listed: list[Point]) -> M
     reasons = [describe_failure(sweep.banned[candidate]) + "." for candidate in choices if candidate in sweep.banned]
     reasons += [reason for _, reason in findings if reason]
     if group.checked and group.served and not reasons:
-        reasons += failures_above(sweep, group.tree, group.checked, group.served)
+        reasons += yield from failures_above(sweep, group.tree, group.checked, group.served)
     scores = [score for score, _ in findings if score]
     noisy = noise_note(sweep, scores)
     notes = [f"{sweep.label()}: {describe_losses(scores, 'measured')}."] if scores else []

@@ -33,7 +33,9 @@ def sweep_group(sweep: GroupSweep, listed: list[Point], seed: int) -> Measuring[
     sweep.listed = Domain.around(listed, sweep.section.sizes)
     swept = swept_points(listed, sweep.steps)
     swept = by_volume([*swept, *_other_kernel_sets(sweep, swept, seed)])
-    yield from sweep.search([*swept, *searched_inside(swept, sweep.steps, seed)])
+    sweep.tuner.compile_ahead(sweep.case(swept[0]))
+    searched = [*swept, *searched_inside(swept, sweep.steps, seed)]
+    yield from sweep.search(searched, briefly=set(searched).difference(listed))
     trials = [trial for point in swept for trial in sweep.searches[point] if not trial.baseline]
     if trials and all(trial.status == "unsupported" for trial in trials):
         return None, [f"{sweep.label()} is left out: {describe_failure(trials[0])}."], []
@@ -44,7 +46,7 @@ def sweep_group(sweep: GroupSweep, listed: list[Point], seed: int) -> Measuring[
     if not (group and group.checked):
         return None, omission_notes(sweep, None), [failure_at(sweep, point) for point in listed]
     checked = extend_downwards(sweep, group.tree, group.checked)
-    served, ends = extend_upwards(sweep, group.tree, checked)
+    served, ends = yield from extend_upwards(sweep, group.tree, checked)
     group = replace(group, tree=trimmed(group.tree, served), checked=checked, served=served)
     scores, working = (*group.swept, *group.unseen), {score.point for score in group.swept}
     notes = [*noise_note(sweep, scores), *loss_note(sweep, group, scores), *omission_notes(sweep, group), *ends]
@@ -83,7 +85,7 @@ def _attempt(
     if hidden := _unsearched_ends(sweep, ranges.beside_spikes()):
         # The search at a spike may have passed over the best config for the sizes around it.
         sweep.beside_spikes += hidden
-        yield from sweep.search(hidden)
+        yield from sweep.search(hidden, briefly=hidden)
         return None, False
     tree = ranges.tree()
     working = [point for point in ranges.points if point in swept]
@@ -111,7 +113,7 @@ def _attempt(
     if not (checked := [point for point in ranges.races if point not in failing and not sweep.is_outside(point)]):
         return None, True
     domain = Domain.around(checked, sweep.section.sizes)
-    if (caught := (yield from validate(sweep, tree, domain))) is not None and caught not in sweep.searches:
+    if (caught := (yield from validate(sweep, tree, domain))) is not None and caught not in sweep.searched_in_full:
         yield from sweep.search([caught])  # which catches the other configs with this fault all at once
     return (None, False) if any_banned(shipped(tree)) else (replace(group, checked=domain), True)
 
@@ -138,7 +140,8 @@ def _scored(
         return loss(point) > math.log1p(sweep.large_loss)
 
     # No size is blamed for one race. In the opposite order it is another race to the store.
-    again = yield from sweep.race((point, ranges.shortlist[::-1]) for point in choices if is_large(point))
+    large = list(filter(is_large, choices))
+    again = yield from sweep.race(((point, ranges.shortlist[::-1]) for point in large), in_doubt=large)
     for point, race in again.items():
         if race.losses.get(choices[point], FAILED) < FAILED:
             races[point] = races[point].confirmed_by(race)

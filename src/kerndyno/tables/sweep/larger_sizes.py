@@ -1,7 +1,6 @@
 """How far above the listed sizes a table goes on: until a choice fails a check there, or cannot launch."""
 
 import math
-import time
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,10 +10,11 @@ from kerndyno.measuring.buffers import BufferPlan
 from kerndyno.results.ranking import is_correct
 from kerndyno.spec.errors import Error, OutOfMemory
 from kerndyno.spec.trial import Trial
+from kerndyno.study.prefetch import stopwatch
 from kerndyno.tables.domain import UNLIMITED, Domain, is_within, outermost
 from kerndyno.tables.model import KernelConfig, Node, Point, leaves
 from kerndyno.tables.sweep.launch_limits import Extrapolation, LaunchLimits
-from kerndyno.tables.sweep.measurements import GroupSweep, describe_failure
+from kerndyno.tables.sweep.measurements import GroupSweep, Measuring, describe_failure
 from kerndyno.tables.sweep.points import by_volume
 
 _FACTORS = (2, 4, 16, 64, 256, 1024)
@@ -24,9 +24,9 @@ _SMALL = 64  # for the axes that do not grow
 _CHEAP_BYTES, _CHEAP_S = 2**25, 4.0  # for one case
 
 
-def extend_upwards(sweep: GroupSweep, tree: Node, checked: Domain) -> tuple[Domain, list[str]]:
+def extend_upwards(sweep: GroupSweep, tree: Node, checked: Domain) -> Measuring[tuple[Domain, list[str]]]:
     """The sizes to serve, and notes on what ends them. Nobody said that they are legal, so nothing is banned."""
-    growth = _LargerRuns(sweep, tree, checked)
+    yield from (growth := _LargerRuns(sweep, tree, checked)).run()
     limits = LaunchLimits(sweep, tree, checked)
     served = replace(checked, tops=outermost([*checked.tops, *limits.tops(growth.most)]))
     causes = [f"{sweep.label()}: a check failed for {describe_failure(t)}" for t in [*growth.failures.values()][:1]]
@@ -34,11 +34,10 @@ def extend_upwards(sweep: GroupSweep, tree: Node, checked: Domain) -> tuple[Doma
     return served, [f"{cause}. So the table ends below that size." for cause in causes]
 
 
-def failures_above(sweep: GroupSweep, tree: Node, checked: Domain, served: Domain) -> list[str]:
+def failures_above(sweep: GroupSweep, tree: Node, checked: Domain, served: Domain) -> Measuring[list[str]]:
     """What now speaks against the sizes that a table serves above the checked ones."""
-    reasons = [
-        describe_failure(t) for point, t in _LargerRuns(sweep, tree, checked).failures.items() if point in served
-    ]
+    yield from (growth := _LargerRuns(sweep, tree, checked)).run()
+    reasons = [describe_failure(trial) for point, trial in growth.failures.items() if point in served]
     limits = LaunchLimits(sweep, tree, checked)
     # Short of the tops, since an extrapolation from other samples may come out a little different.
     reasons += filter(None, (limits.obstacle(tuple(size - size // 4 for size in top)) for top in served.tops))
@@ -55,16 +54,18 @@ class _LargerRuns:
         self._largest_bytes = max(map(self._bytes, sweep.slots), default=0)
         room = min(host.memory_bytes(), sweep.tuner.device.memory_bytes) // 16
         self._most_bytes = max(_CHEAP_BYTES, min(self._largest_bytes * 5 // 4, room))
+
+    def run(self) -> Measuring[None]:
+        checked = self._checked
         axes = sorted(set(checked.leaders))
-        with warnings.catch_warnings(action="ignore"):  # as of a reference that overflows
-            for axis in axes:
-                self._grow(checked.high, [axis], alone=True)
-            if len(axes) > 1:
-                self._grow(by_volume(checked.tops)[-1], axes, alone=False)
+        for axis in axes:
+            yield from self._grow(checked.high, [axis], alone=True)
+        if len(axes) > 1:
+            yield from self._grow(by_volume(checked.tops)[-1], axes, alone=False)
         if self.failures and len(checked.tops) > 1:  # the ends of the axes make a shape far larger than any in the list
             self.most = checked.low
 
-    def _grow(self, start: Point, axes: Sequence[int], alone: bool) -> None:
+    def _grow(self, start: Point, axes: Sequence[int], alone: bool) -> Measuring[None]:
         reached, took_s, held_bytes = start, 0.0, self._largest_bytes
         for shapes in self._stages(start, axes, alone):
             ratio = max(shapes[-1][axis] / max(reached[axis], 1) for axis in axes)
@@ -80,8 +81,13 @@ class _LargerRuns:
                     )
                     if _CHEAP_BYTES < needed <= self._most_bytes and tried.issuperset(candidates):
                         continue  # a large case is not made twice for the same choices
-                    if needed > self._most_bytes or (outcome := self._run(point, candidates)) is None:
+                    if needed > self._most_bytes:
                         return
+                    if needed > _CHEAP_BYTES:
+                        yield [self._sweep.case(point)]
+                    with warnings.catch_warnings(action="ignore"):  # as of a reference that overflows
+                        if (outcome := self._run(point, candidates)) is None:
+                            return
                     took_s, held_bytes = max(took_s, outcome), self._bytes(point) or held_bytes
                     tried.update(candidates if point in self._sweep.slots else ())
                     if point in self.failures:
@@ -129,14 +135,15 @@ class _LargerRuns:
 
     def _run(self, point: Point, candidates: Sequence[KernelConfig]) -> float | None:
         """The seconds that the data and one run of each took. None if no larger size can run."""
-        start_s = time.process_time()  # which other programs do not add to
+        spent_s = stopwatch()
         try:
-            is_legal, took_s = self._sweep.is_legal(point), time.process_time() - start_s
+            is_legal = self._sweep.is_legal(point)
+            took_s = self._sweep.tuner.made_in_s(self._sweep.case(point)) if is_legal else spent_s()
             trials = self._sweep.vet(point, candidates).values() if is_legal else ()
         except OutOfMemory:
             return None
         except Error:
-            return time.process_time() - start_s
+            return spent_s()
         if failed := [trial for trial in trials if not is_correct(trial)]:
             limits = LaunchLimits(self._sweep, self._tree, self._checked)
             if all(trial.status == "invalid" for trial in failed) and limits.obstacle(point):

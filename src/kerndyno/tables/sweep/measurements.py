@@ -1,7 +1,7 @@
 """Measuring one group of a table, and remembering what each measurement showed."""
 
 import math
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import median
@@ -15,6 +15,7 @@ from kerndyno.spec.objectives import TIME
 from kerndyno.spec.rules import bind_rules, reach
 from kerndyno.spec.trial import Trial
 from kerndyno.spec.values import Case, format_case
+from kerndyno.study.prefetch import WithFreshInputs
 from kerndyno.study.tuner import Tuner
 from kerndyno.tables.domain import Domain, is_within
 from kerndyno.tables.model import KernelConfig, Leaf, Node, Point, Section, leaf_at
@@ -48,6 +49,7 @@ class GroupSweep:
         self.listed = Domain.unlimited(section.sizes)
         self.beside_spikes: list[Point] = []
         self.searches: dict[Point, list[Trial]] = {}
+        self.searched_in_full: set[Point] = set()
         self.banned: dict[KernelConfig, Trial] = {}
         self.passed: dict[KernelConfig, dict[Point, Mapping[str, float]]] = {}  # with the resources that it used
         self.slots: dict[Point, Slots] = {}
@@ -55,7 +57,7 @@ class GroupSweep:
         self.measured: dict[Point, None] = {}  # where times were taken, in order
         self.inconclusive: dict[Point, float] = {}  # with the noise there
         self._allowed: dict[tuple[KernelConfig, Point], bool] = {}
-        self._races: dict[tuple[Point, tuple[KernelConfig, ...]], Race] = {}
+        self._races: dict[tuple[Point, tuple[KernelConfig, ...], bool], Race] = {}
 
     @property
     def typical_noise(self) -> float:
@@ -103,26 +105,33 @@ class GroupSweep:
         trials = [race.trials[candidate] for race in self._races.values() if candidate in race.trials]
         return next((trial for trial in reversed(trials) if not is_usable(trial)), None)
 
-    def search(self, points: Sequence[Point]) -> Measuring[None]:
+    def search(self, points: Sequence[Point], briefly: Container[Point] = ()) -> Measuring[None]:
+        """A search that is made `briefly` only finds candidates: its winner does not get a winner's checks."""
         self.searches |= {point: [] for point in points}
+        self.searched_in_full.update(point for point in points if point not in briefly)
         possible = [point for point in points if self.kernels_at(point)]
-        yield [self.case(point) for point in possible]
+        yield [self.case(point) if point in briefly else WithFreshInputs(self.case(point)) for point in possible]
         for point in possible:
-            self.searches[point] = self._measure(point, self.tuner.tune)
+            self.searches[point] = self._measure(point, partial(self.tuner.tune, briefly=point in briefly))
 
-    def race(self, entries: Iterable[tuple[Point, Sequence[KernelConfig]]]) -> Measuring[dict[Point, Race]]:
-        """Race the allowed candidates at each point. The same ones in the same order are measured only once."""
-        keys = [(point, tuple(c for c in candidates if self.allows(c, point))) for point, candidates in entries]
+    def race(
+        self, entries: Iterable[tuple[Point, Sequence[KernelConfig]]], in_doubt: Container[Point] = ()
+    ) -> Measuring[dict[Point, Race]]:
+        """Race the allowed candidates at each point. The same ones in the same order are measured only once.
+
+        The races are brief, except at the points that are `in_doubt`.
+        """
+        keys = [(p, tuple(c for c in own if self.allows(c, p)), p not in in_doubt) for p, own in entries]
         # The small cases go first, and are raced while the large ones are prepared.
         new = sorted((key for key in keys if key not in self._races and key[1]), key=lambda key: math.prod(key[0]))
         if new:
-            yield [self.case(point) for point, _ in new]
+            yield [self.case(point) for point, *_ in new]
         for key in new:
             self._races[key] = self.race_now(*key)
         return {key[0]: self._races.get(key, Race()) for key in keys}
 
-    def race_now(self, point: Point, candidates: Sequence[KernelConfig]) -> Race:
-        race = partial(self.tuner.race, choices=[(candidate.kernel, candidate.config) for candidate in candidates])
+    def race_now(self, point: Point, candidates: Sequence[KernelConfig], briefly: bool = False) -> Race:
+        race = partial(self.tuner.race, choices=[(c.kernel, c.config) for c in candidates], briefly=briefly)
         if not self.is_outside(point):
             trials = self._measure(point, race)
         else:
@@ -204,14 +213,14 @@ class GroupSweep:
 
 
 def in_lockstep(tuner: Tuner, jobs: Sequence[Measuring[T]]) -> list[T]:
-    """Advance the jobs in turns, so that the cases that all of them need next are prepared in parallel."""
+    """Advance the jobs in turns, so that the cases that one needs next are prepared while the others measure."""
     results: dict[int, T] = {}
-    while len(results) < len(jobs):
-        coming: list[Case] = []
-        for index, job in enumerate(jobs):
-            try:
-                coming += [] if index in results else next(job)
-            except StopIteration as end:
-                results[index] = end.value
-        tuner.prefetch(coming)
+    waiting: dict[int, list[Case]] = {index: [] for index in range(len(jobs))}  # in the order of their turns
+    while waiting:
+        tuner.prefetch([case for cases in waiting.values() for case in cases], recurring=True)
+        del waiting[index := next(iter(waiting))]
+        try:
+            waiting[index] = next(jobs[index])
+        except StopIteration as end:
+            results[index] = end.value
     return [results[index] for index in range(len(jobs))]

@@ -73,7 +73,7 @@ class Ranges:
                 if test.point not in self.races:
                     entries[test.point] = self.shortlist
                     self._spike_tests.tests[test.point] = test
-            races = yield from self.sweep.race(entries.items())
+            races = yield from self.sweep.race(entries.items(), in_doubt=doubtful)
             self._ban_failed_spike_tests(races)
             if not races or any(candidate in self.sweep.banned for candidate in self.shortlist):
                 return

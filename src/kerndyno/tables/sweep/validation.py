@@ -15,6 +15,7 @@ from itertools import product
 from kerndyno.results.ranking import is_correct
 from kerndyno.spec.errors import Error, Uncheckable
 from kerndyno.spec.trial import Trial
+from kerndyno.study.prefetch import WithFreshInputs
 from kerndyno.tables.domain import Domain, is_within, outermost
 from kerndyno.tables.model import KernelConfig, Leaf, Node, Point, leaves, shipped
 from kerndyno.tables.sweep.measurements import GroupSweep, Measuring
@@ -39,16 +40,18 @@ def validate(sweep: GroupSweep, tree: Node, domain: Domain) -> Measuring[Point |
     for point, candidates in wanted.items():
         if sweep.is_legal(point) and _ban(sweep, tree, point, sweep.vet(point, candidates)):
             return point
+    places: dict[KernelConfig, list[Point]] = {}
     for candidate in shipped(tree):
         if candidate not in sweep.verified and (passed := by_volume(sweep.passed.get(candidate, ()))):
-            sweep.verified.add(candidate)
             # Most of these sizes are small, so many runs fit the time there. Its own range may take another path.
             own = [point for point in sizes.chosen.get(candidate, ()) if point in passed] or passed
-            points = list(dict.fromkeys(some[len(some) // 2] for some in (passed, own)))
-            yield [sweep.case(point) for point in points]
-            for point in points:
-                if _ban(sweep, tree, point, _vet_thoroughly(sweep, point, candidate)):
-                    return point
+            places[candidate] = list(dict.fromkeys(some[len(some) // 2] for some in (passed, own)))
+    yield [WithFreshInputs(sweep.case(point)) for points in places.values() for point in points]
+    for candidate, points in places.items():
+        sweep.verified.add(candidate)
+        for point in points:
+            if _ban(sweep, tree, point, _vet_thoroughly(sweep, point, candidate)):
+                return point
     return None
 
 
