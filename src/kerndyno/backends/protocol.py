@@ -414,6 +414,10 @@ class Backend(Protocol):
     def clocks(self) -> Clocks:
         return Clocks()
 
+    def power_share(self) -> float | None:
+        """What the device drew in the last tenth of a second, over its power limit, where it tells."""
+        return None
+
     def ceiling(self, wanted: Ceiling) -> float:
         """Measure it. 0 where the device has no such part, or the back end cannot measure it."""
 

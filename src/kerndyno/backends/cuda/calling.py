@@ -74,10 +74,11 @@ class Caller:
         return gated and time.perf_counter() - start < limit_s
 
     def wait(self) -> None:
-        if int(checked(cu.cuCtxGetCurrent())):
+        if context := int(checked(cu.cuCtxGetCurrent())):
             synchronize()
-        with self.current():
-            synchronize()
+        if context != int(self.queues.context):
+            with self.current():
+                synchronize()
 
 
 class Gating:

@@ -12,6 +12,7 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from kerndyno.backends.cuda import ceilings, launches, nvml
+from kerndyno.backends.cuda.comparing import Comparer
 from kerndyno.backends.cuda.cupti import END, record_buffers
 from kerndyno.backends.cuda.driver import checked, elapsed_s, synchronize
 from kerndyno.backends.cuda.host_code import HostModule, is_launcher
@@ -35,7 +36,7 @@ from kerndyno.backends.protocol import (
     Run,
     Sampler,
 )
-from kerndyno.spec.dtypes import INTEGERS, MANTISSA_BITS, Array
+from kerndyno.spec.dtypes import Array
 from kerndyno.spec.errors import Error
 from kerndyno.spec.frameworks import cuda_bytes
 from kerndyno.spec.launch import Launch
@@ -72,7 +73,7 @@ class Gpu(Backend):
             self._busy = self._queues.own_launch(
                 "kerndyno_busy", 256 * info.limits["multiprocessors"], int(_BUSY_S * 1e9)
             )
-        self._verdicts = self.allocate(0)
+        self._compare = Comparer(self._queues)
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -165,26 +166,7 @@ class Gpu(Backend):
 
     @_in_context
     def compare(self, comparisons: Sequence[BufferCheck]) -> list[Mismatches | None]:
-        if self._verdicts.nbytes < 16 * len(comparisons):
-            self._verdicts = self.allocate(16 * len(comparisons))
-        self._queues.apply(Fill(self._verdicts, 0))
-        queued = [self._queue_comparison(c, self._verdicts.part(16 * i, 16)) for i, c in enumerate(comparisons)]
-        verdicts = self.read(self._verdicts).view(np.uint64).reshape(-1, 2)
-        return [
-            Mismatches(int(count), int(~first) if count else -1) if done else None
-            for done, (count, first) in zip(queued, verdicts, strict=False)
-        ]
-
-    def _queue_comparison(self, comparison: BufferCheck, verdict: Region) -> bool:
-        dtype, rtol, atol = comparison.dtype, float(comparison.rtol), float(comparison.atol)
-        mantissa_bits = MANTISSA_BITS.get(dtype.name, 0)
-        if not mantissa_bits and (dtype.name not in (*INTEGERS, "bool") or rtol or atol):
-            return False
-        count = comparison.actual.nbytes // dtype.itemsize
-        arrays = comparison.actual, comparison.expected, comparison.margins or 0
-        args = (*arrays, count, dtype.itemsize, mantissa_bits, rtol, atol, verdict)
-        self._queues.own_launch("kerndyno_compare", count, *args)(self._queues.main)
-        return True
+        return self._compare(comparisons)
 
     @_in_context
     def evict(self) -> None:
@@ -199,6 +181,9 @@ class Gpu(Backend):
 
     def clocks(self) -> Clocks:
         return nvml.clocks(self._bus_id)
+
+    def power_share(self) -> float | None:
+        return nvml.power_share(self._bus_id)
 
     @_in_context
     def ceiling(self, wanted: Ceiling) -> float:

@@ -8,6 +8,7 @@ from kerndyno.backends.protocol import Clocks
 from kerndyno.spec.errors import Error
 
 POWER_CAP = "the power cap"
+_INSTANT_POWER = 186  # NVML_FI_DEV_POWER_INSTANT. The usual reading is the mean of a whole second.
 _SLOWDOWNS = {0x04: POWER_CAP, 0x08: "a hardware slowdown", 0x20 | 0x40: "heat", 0x80: "the power brake"}
 
 
@@ -47,6 +48,18 @@ def clocks(bus_id: str) -> Clocks:
     except nvml.NVMLError:
         return Clocks()
     return Clocks(mhz, peak_mhz, tuple(cause for mask, cause in _SLOWDOWNS.items() if reasons & mask))
+
+
+def power_share(bus_id: str) -> float | None:
+    if not (nvml := _nvml()):
+        return None
+    try:
+        handle = _device(bus_id)[0]
+        (drawn,) = nvml.nvmlDeviceGetFieldValues(handle, [_INSTANT_POWER])
+        limit = nvml.nvmlDeviceGetEnforcedPowerLimit(handle)
+    except nvml.NVMLError:
+        return None
+    return float(drawn.value.uiVal / limit) if limit and not drawn.nvmlReturn else None
 
 
 class EnergyCounter:

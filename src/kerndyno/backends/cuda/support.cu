@@ -61,23 +61,35 @@ __device__ u64 load(const void* p, u64 i, int size) {
   return size == 2 ? ((const unsigned short*)p)[i] : ((const unsigned char*)p)[i];
 }
 
-// result[0] counts the mismatches, and result[1] is the complement of the first one's index. `margins` may be null.
-extern "C" __global__ void kerndyno_compare(const void* actual, const void* expected, const void* margins, u64 count,
-                                            u64 size, u64 mantissa_bits, double rtol, double atol, u64* result) {
-  u64 mismatches = 0, first = 0;
+// `margins` may be null. The last two are the verdict: the number of mismatches, and the lowest index of one.
+struct Comparison {
+  const void *actual, *expected, *margins;
+  u64 count, size, mantissa_bits;
+  double rtol, atol;
+  u64 mismatches, first;
+};
+
+extern "C" __global__ void kerndyno_compare(Comparison* comparisons, u64 number) {
+  for (Comparison* c = comparisons; c < comparisons + number; c++) {
+    const void *actual = c->actual, *expected = c->expected;
+    const u64 count = c->count;
+    const int size = c->size, mantissa_bits = c->mantissa_bits;
+    u64 mismatches = 0, first = 0;
 #pragma unroll 1
-  for (u64 i = blockIdx.x * (u64)blockDim.x + threadIdx.x; i < count; i += gridDim.x * (u64)blockDim.x) {
-    const u64 a_bits = load(actual, i, size), e_bits = load(expected, i, size);
-    if (a_bits == e_bits) continue;
-    if (mantissa_bits) {
-      const double a = decode(a_bits, size, mantissa_bits), e = decode(e_bits, size, mantissa_bits);
-      const double limit = atol + rtol * fabs(e) + (margins ? decode(load(margins, i, size), size, mantissa_bits) : 0);
-      if (isfinite(e) ? isfinite(a) && fabs(a - e) <= limit : isnan(a) && isnan(e)) continue;
+    for (u64 i = blockIdx.x * (u64)blockDim.x + threadIdx.x; i < count; i += gridDim.x * (u64)blockDim.x) {
+      const u64 a_bits = load(actual, i, size), e_bits = load(expected, i, size);
+      if (a_bits == e_bits) continue;
+      if (mantissa_bits) {
+        const double a = decode(a_bits, size, mantissa_bits), e = decode(e_bits, size, mantissa_bits);
+        const double margin = c->margins ? decode(load(c->margins, i, size), size, mantissa_bits) : 0;
+        const double limit = c->atol + c->rtol * fabs(e) + margin;
+        if (isfinite(e) ? isfinite(a) && fabs(a - e) <= limit : isnan(a) && isnan(e)) continue;
+      }
+      if (!mismatches++) first = i;
     }
-    if (!mismatches++) first = ~i;
-  }
-  if (mismatches) {
-    atomicAdd(result, mismatches);
-    atomicMax(result + 1, first);
+    if (mismatches) {
+      atomicAdd(&c->mismatches, mismatches);
+      atomicMin(&c->first, first);
+    }
   }
 }
