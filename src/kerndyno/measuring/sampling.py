@@ -22,12 +22,14 @@ class Bounds:
     """`max_s` is the time cap. Three samples are taken in spite of it, but only one once `deadline_s` has passed.
 
     `watch_cores` is called before the timed runs, and what it gives after them, for the measurement's `waited_s`.
+    A brief run gets at least `brief_runs` samples, as a few could all fall within one disturbance.
     """
 
     max_s: float
     prune_s: float | None = None
     deadline_s: float = math.inf
     watch_cores: Callable[[], Callable[[], float]] | None = None
+    brief_runs: int = 20
 
 
 def measure(
@@ -114,7 +116,8 @@ class _Session:
             left_s = self._bounds.max_s / 3 - self._elapsed_s()
             if self._runs and self._least_s > left_s:
                 return
-            level_s = median(self._take(self._fitting(5 if self._is_brief else 1, left_s)).spans_s)
+            count = self._bounds.brief_runs // 4 if self._is_brief else 1
+            level_s = median(self._take(self._fitting(count, left_s)).spans_s)
             level_batches = level_batches + 1 if level_s > 0.99 * best_s else 0
             best_s = min(best_s, level_s)
 
@@ -130,7 +133,7 @@ class _Session:
         if timing.runs is not None:
             self.take_exactly(timing.runs)
             return "pruned" if self.hopeless else "runs"
-        wanted = 20 if self._is_brief else 6
+        wanted = self._bounds.brief_runs if self._is_brief else 6
         while not self.hopeless:
             samples_s, left_s = self.samples_s, self._bounds.max_s - self._elapsed_s()
             if len(samples_s) >= wanted or left_s <= 0:

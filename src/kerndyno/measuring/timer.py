@@ -12,6 +12,8 @@ from kerndyno.measuring.timing import Measurement, Timing, with_clocks
 
 _DEFAULT_MAX_S = 0.5
 _FLOOR_RUNS = 9
+# Evictions spread these over as long a time as a host's usual number, and a GPU has fewer disturbances.
+_BRIEF_COLD_RUNS = 12
 _IDLE_S, _WAKING_S = 0.5, 0.03
 
 
@@ -34,6 +36,8 @@ class Timer:
         with self._backend.sampler(run) as sampler:
             timing = adapt(sampler, timing) if adapt else timing
             bounds = bounds or Bounds(timing.max_s or _DEFAULT_MAX_S)
+            if run.cold and not self._backend.info.is_host:
+                bounds = replace(bounds, brief_runs=_BRIEF_COLD_RUNS)
             measurement = measure(sampler, timing, bounds, first_wall_s, before_timed_runs)
         self.note_activity()
         return with_clocks(measurement, self._backend.clocks())
