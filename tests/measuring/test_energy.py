@@ -126,8 +126,30 @@ def test_only_a_power_cap_gives_a_sustained_time(monkeypatch, cause, expected_s)
     backend = SimpleNamespace(
         sampler=lambda _: nullcontext(SimpleNamespace(take=take)), clocks=lambda: Clocks(slowed_by=cause)
     )
-    assert sustained.observe(SimpleNamespace(backend=backend, repeatable=None)) == expected_s
+    assert sustained.observe(SimpleNamespace(backend=backend, repeatable=None, repeated_s=0)) == expected_s
     assert len(batches) == (4 if cause else 2)
+
+
+@pytest.mark.parametrize(
+    ("repeated_s", "busy_s", "share", "cause", "is_probed"),
+    [
+        (0.3, 0.25, 0.6, (), False),
+        (0.3, 0.15, 0.6, (), True),  # without its pauses it would be past the limit
+        (0.1, 0.1, 0.3, (), True),  # the reading is still of what came before
+        (0.3, 0.25, None, (), True),
+        (0.3, 0.25, 0.6, (nvml.POWER_CAP,), True),
+    ],
+)
+def test_repeats_far_below_the_power_limit_spare_the_probe(monkeypatch, repeated_s, busy_s, share, cause, is_probed):
+    for name in ("_PROBE_S", "_SETTLING_S", "_MEASURING_S"):
+        monkeypatch.setattr(sustained, name, 0)
+    batches = []
+    sampler = SimpleNamespace(take=lambda count: batches.append(count) or Batch([1e-3] * count, None, "cupti"))
+    backend = SimpleNamespace(
+        sampler=lambda _: nullcontext(sampler), clocks=lambda: Clocks(slowed_by=cause), power_share=lambda: share
+    )
+    sustained.observe(SimpleNamespace(backend=backend, repeatable=None, repeated_s=repeated_s, busy_s=busy_s))
+    assert bool(batches) == is_probed
 
 
 @pytest.mark.parametrize(("held", "winner", "passes"), [([None], 300, 1), ([2e-3, 1.5e-3], 450, 2)])

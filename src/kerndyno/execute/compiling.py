@@ -9,10 +9,12 @@ from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import islice
+from weakref import WeakKeyDictionary
 
 from kerndyno.backends import cache, host, locks, steps
 from kerndyno.backends.manifests import Checker
 from kerndyno.backends.protocol import Binary, Compiler, Inputs, Variant
+from kerndyno.execute.evaluator import Builds
 from kerndyno.execute.messages import Outcome, TrialSpec
 from kerndyno.spec.errors import CompileError, InvalidLaunch, Unsupported
 from kerndyno.storage.store import Store
@@ -36,6 +38,7 @@ class CompilePool:
         self._threads = ThreadPoolExecutor(host.cores(), "kerndyno-compile")
         self._failures = DiskDict[Outcome](store.temporary, Outcome)
         self._under_way: dict[str, threading.Lock] = {}
+        self._begun = WeakKeyDictionary[TrialSpec, Future[Binary | Outcome]]()
         self._warnings: dict[str, str] = {}
         self.rebuild = functools.lru_cache(_KEPT)(self.build)  # for finalists, which run many times
 
@@ -74,10 +77,11 @@ class CompilePool:
                 self._warnings.setdefault(place + re.sub(r"\d+", "", words), text)
         return steps.joined(spec.variant, parts)
 
-    def start(self, specs: Iterable[TrialSpec]) -> None:
-        """In the background, so that `build` finds them done or under way."""
-        for spec in () if self._shares_cores else specs:
-            self._threads.submit(self.build, spec)
+    def start(self, specs: Iterable[TrialSpec]) -> Builds:
+        """In the background, so that `build` finds them done or under way. Not where that would disturb a timing."""
+        begun = {s: self._threads.submit(self.build, s) for s in specs if not (self._shares_cores or s.binary)}
+        self._begun.update(begun)
+        return begun
 
     def _prepare(self, spec: TrialSpec) -> Outcome | None:
         """Nothing tells what a project's own build read, so its failure holds for this run only."""
@@ -125,7 +129,15 @@ class CompilePool:
             while True:
                 if not (self._shares_cores and pending) and (more := list(islice(remaining, ahead - len(pending)))):
                     with locks.while_compiling() if self._shares_cores else nullcontext():
-                        pending.extend((spec, self._threads.submit(self.build, spec)) for spec in more)
+                        pending.extend(
+                            (
+                                spec,
+                                self._begun.pop(spec)
+                                if spec in self._begun
+                                else self._threads.submit(self.build, spec),
+                            )
+                            for spec in more
+                        )
                         burst = [future for _, future in pending] if self._shares_cores else []
                         for done, future in enumerate(as_completed(burst), 1):
                             future.result()

@@ -5,10 +5,11 @@ Its kinds are in `in_process`, `process` and `cluster.remote`. `pool` shares a s
 
 import math
 from collections.abc import Callable, Container, Generator, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from kerndyno.backends.protocol import Ceiling, Unit
+from kerndyno.backends.protocol import Binary, Ceiling, Unit
 from kerndyno.execute.case_data import CaseFacts
 from kerndyno.execute.messages import Outcome, RunOptions, TrialSpec
 from kerndyno.spec.problem import Problem
@@ -18,6 +19,7 @@ PRUNE_FACTOR = 3.0
 
 # How many of how many are compiled.
 Compiling = Callable[[int, int], None]
+Builds = dict[TrialSpec, Future[Binary | Outcome]]
 # What tells one binary with one launch from the others, or None if there is no binary; and the outcome, or None if
 # that identity was known.
 Screened = tuple[str | None, Outcome | None]
@@ -29,11 +31,15 @@ class Lost(Exception):
 
 @dataclass(frozen=True)
 class Screening:
-    """How to check and briefly time the configs of a search. `leaders` holds the best time in each baseline group."""
+    """How to check and briefly time the configs of a search. `leaders` holds the best time in each baseline group.
+
+    If `overlapped`, configs are timed as they get compiled, and more are asked for as soon as a core is idle.
+    """
 
     options: RunOptions
     prune: bool
     hurried: bool = False
+    overlapped: bool = False
     leaders: dict[str | None, float] = field(default_factory=dict)
     known: Container[str] = ()
 
@@ -78,9 +84,9 @@ class Evaluator(Protocol):
     def run(self, data: CaseFacts, jobs: Sequence[tuple[TrialSpec, RunOptions]]) -> list[Outcome]:
         """In the order given, up to the first that fails."""
 
-    def start_compiling(self, specs: Sequence[TrialSpec]) -> None:
-        """These will be asked for soon. It may begin on them, if that disturbs no timing."""
-        return
+    def start_compiling(self, specs: Sequence[TrialSpec]) -> Builds:
+        """These will be asked for soon. It gives those that it has begun on, as it may if that disturbs no timing."""
+        return {}
 
     def ceiling(self, wanted: Ceiling) -> float: ...
 

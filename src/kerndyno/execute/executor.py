@@ -129,8 +129,10 @@ class Executor:
             self._run_once(guarded, timed, guarded.poison_inside())
             if fault := self._verify(guarded):
                 return wrong(fault, "It relies on what its last run left in its scratch or outputs. ")
-        if request.repeats and (failure := self._repeat(request, guarded, timed)):
+        start, repeats_s = time.perf_counter(), list[float]()
+        if request.repeats and (failure := self._repeat(request, guarded, timed, repeats_s)):
             return wrong(*failure)
+        load_s = time.perf_counter() - start, sum(repeats_s)
         if request.timing:
             guarded.guard_with_nan(guarded.buffers)
             poison = guarded.poison(POISONS[1])
@@ -145,7 +147,7 @@ class Executor:
                 return wrong(fault, stray or "Its first run was right, but not its timed runs. ")
         stopped = measurement is not None and measurement.stop_reason in ("pruned", "early_stop")
         subject = Subject(
-            self.backend, guarded, lambda: self._run_once(guarded, timed, ()), Run(guarded.restore(), timed)
+            self.backend, guarded, lambda: self._run_once(guarded, timed, ()), Run(guarded.restore(), timed), *load_s
         )
         observed = {name: value for name in request.observers if (value := OBSERVERS[name](subject)) is not None}
         status: Status = "pruned" if stopped else "ok"
@@ -154,11 +156,13 @@ class Executor:
             status, "", measurement, resources, observed=observed, first_and_second_s=pair_s, operators_s=called_s
         )
 
-    def _repeat(self, request: RunJob, guarded: GuardedBuffers, timed: Timed) -> tuple[Fault, str] | None:
-        """Stray writes leave their marks, so one look at the end finds those of every run."""
+    def _repeat(
+        self, request: RunJob, guarded: GuardedBuffers, timed: Timed, walls_s: list[float]
+    ) -> tuple[Fault, str] | None:
+        """Adds to `walls_s`. Stray writes leave their marks, so one look at the end finds those of every run."""
         start = time.perf_counter()
         for done in range(1, request.repeats + 1):
-            self._run_once(guarded, timed, guarded.poison(POISONS[done % 2]))
+            walls_s.append(self._run_once(guarded, timed, guarded.poison(POISONS[done % 2])))
             limit_s = request.repeat_s * (_PATIENCE if done < _FEW_REPEATS else 1)
             is_last = done == request.repeats or time.perf_counter() - start > limit_s
             if fault := self._verify(guarded, only_outputs=not is_last):

@@ -13,7 +13,7 @@ from kerndyno.backends import host
 from kerndyno.backends.protocol import Binary, DeviceInfo, Unit
 from kerndyno.execute.case_data import CaseData, CaseFacts
 from kerndyno.execute.compiling import CompilePool
-from kerndyno.execute.evaluator import Compiling, Evaluator, Screened, Screening
+from kerndyno.execute.evaluator import Builds, Compiling, Evaluator, Screened, Screening
 from kerndyno.execute.functions.tracing.states import States
 from kerndyno.execute.messages import CompileAhead, Outcome, RunJob, RunOptions, TrialSpec
 from kerndyno.spec.problem import Problem
@@ -88,8 +88,8 @@ class LocalEvaluator(Evaluator):
                 break
         return outcomes
 
-    def start_compiling(self, specs: Sequence[TrialSpec]) -> None:
-        self.compile_pool.start(specs)
+    def start_compiling(self, specs: Sequence[TrialSpec]) -> Builds:
+        return self.compile_pool.start(specs)
 
     def interrupt(self) -> None:
         self.compile_pool.compiler.cancel()

@@ -13,6 +13,7 @@ from typing import Protocol, TypeVar
 
 from kerndyno import backends
 from kerndyno.backends.protocol import Ceiling, DeviceInfo
+from kerndyno.execute.batching import in_batches
 from kerndyno.execute.case_data import CaseFacts
 from kerndyno.execute.compiling import CompilePool
 from kerndyno.execute.evaluator import Compiling, Evaluator, Lost, Screened, Screening
@@ -116,13 +117,16 @@ class EvaluatorPool:
         if self.is_shared:
             yield from self._share_out(data, waiting, screening, until, 1 if alone else None)
             return
-        while batch := [waiting.popleft() for _ in range(len(waiting))]:
-            with closing(self.primary.screen(data, batch, screening, report)) as results:
-                for spec, screened in zip(batch, results, strict=True):
-                    yield spec, screened, self.primary.name
-                    if time.monotonic() >= until:
-                        return
-            yield None
+        with closing(in_batches(self.primary, waiting, screening.overlapped)) as batches:
+            for batch in batches:
+                if batch is None:
+                    yield None
+                    continue
+                with closing(self.primary.screen(data, batch, screening, report)) as results:
+                    for spec, screened in zip(batch, results, strict=True):
+                        yield spec, screened, self.primary.name
+                        if time.monotonic() >= until:
+                            return
 
     def _share_out(
         self, data: CaseFacts, waiting: deque[TrialSpec], screening: Screening, until: float, most: int | None

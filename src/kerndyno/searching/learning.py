@@ -3,11 +3,12 @@
 import math
 import random
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from kerndyno.searching.groups import Point, in_order_of_size
 from kerndyno.searching.model import Features, choose
@@ -30,6 +31,7 @@ _REMEMBERED = 320
 _RESERVE = 8000
 _SAMPLING_WORK = 60_000
 _MOVES = 32  # values tried for one parameter; a longer list is sampled
+_thread_pools = cache(ThreadpoolController)
 
 
 class _Neighbours:
@@ -88,10 +90,12 @@ class Learner:
             return []
         size = max(min(asked // 16, _LARGEST_BATCH), min(asked // 8, _BATCH), _FIRST_BATCH, _PER_DEVICE * width)
         batch = [] if asked else self._search.first_points()
-        if len(set(self._costs.values())) > 1 or (self._priors and not self._costs):
-            batch += self._most_promising(self._filled(self._candidates(), size), size)
-        else:  # nothing to learn from yet
-            batch += self._roundest(max(size, _BATCH) - len(batch), batch)
+        # The model's sums are small. More threads would wait for cores that compile, and spin on while a kernel runs.
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            if len(set(self._costs.values())) > 1 or (self._priors and not self._costs):
+                batch += self._most_promising(self._filled(self._candidates(), size), size)
+            else:  # nothing to learn from yet
+                batch += self._roundest(max(size, _BATCH) - len(batch), batch)
         doubtful = [] if asked else [prior.leaders[0] for prior in self._all_priors if not prior.is_smooth]
         batch = [*dict.fromkeys([*doubtful, *batch])][:left]
         self._asked.update(batch)

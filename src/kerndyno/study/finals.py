@@ -47,7 +47,7 @@ def _hold(study: Study, fresh: Fresh | None, occasion: object, sustained: bool) 
             races.start_compiling(study, finalists)
         finals = None if record else time_in_turn(study, finalists)
         if finals and sustained:
-            finals = with_sustained(study, finals)
+            finals = with_sustained(study, finals, checked=bool(fresh))
         if not record and not finals:
             finalists = choose_finalists(study)
             continue

@@ -69,13 +69,15 @@ def search(
     }
     deadline = time.monotonic() + (settings.budget_s or math.inf)
     key = digest(key, [run.path for run in settings.prior_runs])
-    loop = SearchLoop(study.pool, study.store, searches, key, deadline)
+    # With no limit on the trials it is time that counts, so no core should wait for a batch's slowest compile.
+    overlapped = bool(learning) and not settings.budget and not study.device.is_host
+    loop = SearchLoop(study.pool, study.store, searches, key, deadline, overlapped)
 
     def more() -> list[TrialSpec]:
         return [planners[name].plan(data, config) for name, config in loop.next_batch()]
 
     study.report("Tuning", 0, total)
-    with closing(study.enter(more(), more, deadline)) as entries:
+    with closing(study.enter(more(), more, deadline, overlapped)) as entries:
         for entry in entries:
             loop.finish((name := entry.candidate.spec.name, entry.config), cost := _cost(study, entry))
             if name in histories:
@@ -112,17 +114,24 @@ def _share_out(budget: int, sizes: Mapping[str, int | None]) -> dict[str, int]:
 
 
 class SearchLoop:
-    """A shared search asks as soon as a device is idle, so no slow config holds up the others.
+    """A shared search asks as soon as a device is idle, and an `overlapped` one as soon as a core is.
 
-    What the strategies know at that time is a matter of chance, and so it is stored under `key`: a resumed search
-    tells them the same at each asking, and is given the same configs. Each kernel's configs are numbered as given.
+    So no slow config holds up the others. What the strategies know at that time is a matter of chance, and so it is
+    stored under `key`: a resumed search tells them the same at each asking, and is given the same configs. Each
+    kernel's configs are numbered as given.
     """
 
     def __init__(
-        self, pool: EvaluatorPool, store: Store, searches: Mapping[str, Strategy], key: str, until: float
+        self,
+        pool: EvaluatorPool,
+        store: Store,
+        searches: Mapping[str, Strategy],
+        key: str,
+        until: float,
+        overlapped: bool = False,
     ) -> None:
         self._pool, self._store, self._searches, self._key, self._until = pool, store, searches, key, until
-        self._askings, self._given = 0, Counter[str]()
+        self._overlapped, self._askings, self._given = overlapped, 0, Counter[str]()
         self._running: dict[str, str] = {}
         self._untold: dict[str, tuple[Choice, Cost]] = {}
         self._ran_dry, self._is_here = False, pool.primary.is_here
@@ -147,7 +156,7 @@ class SearchLoop:
 
     def _asking(self) -> tuple[int, set[str]]:
         """How many devices the next batch is for, and the configs whose costs play no part in it."""
-        if not self._pool.is_shared:
+        if not self._pool.is_shared and not self._overlapped:
             return 1, set()
         if not (record := self._store.recall(key := digest(self._key, "asking", self._askings))):
             record = {"devices": max(1, len(self._pool.evaluators)), "unknown": list(self._running.values())}

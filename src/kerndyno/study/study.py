@@ -63,6 +63,7 @@ class Study:
         timing = replace(self.timing, warmup=0, runs=2) if rough else self.timing
         self.candidates = Candidates(store.temporary)
         self.finals: dict[str, Final] = {}  # by identity
+        self.repeated: set[str] = set()  # the identities that were right in all of a winner's repeats
         self.context = digest(pool.machine, self.timing, timing, data.digest)
         self.notes: list[str] = []
         self.has_earlier_trials = False  # from another run than this one
@@ -73,9 +74,13 @@ class Study:
         self._screening = Screening(options, prune and self.scorer.is_least_time, known=self.candidates)
 
     def enter(
-        self, specs: Sequence[TrialSpec], more: Callable[[], Sequence[TrialSpec]] = tuple, until: float = math.inf
+        self,
+        specs: Sequence[TrialSpec],
+        more: Callable[[], Sequence[TrialSpec]] = tuple,
+        until: float = math.inf,
+        overlapped: bool = False,
     ) -> Generator[Entry]:
-        """These, and what `more` gives whenever a device is idle.
+        """These, and what `more` gives whenever a device is idle, or if `overlapped` a core for compiling.
 
         Of each batch, those in the store come first, so that the leader is known before anything is measured.
         """
@@ -96,7 +101,8 @@ class Study:
         if not waiting:
             return
         report = partial(self.report, "Compiling")
-        screening, pool = replace(self._screening, hurried=until < math.inf), self.pool.take_turn()
+        screening = replace(self._screening, hurried=until < math.inf, overlapped=overlapped)
+        pool = self.pool.take_turn()
         with closing(pool.screen(self.data, waiting, screening, report, until, self.all_finalists)) as done:
             for finished in done:
                 if finished is None:

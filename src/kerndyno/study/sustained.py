@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from kerndyno.measuring.observers import SUSTAINED
+from kerndyno.study.checks import races, repeats
 from kerndyno.study.rounds import Finals
 from kerndyno.study.study import Study
 
@@ -17,19 +18,24 @@ def can_be_held_back(study: Study) -> bool:
     return study.device.backend == "cuda" and study.scorer.is_least_time and study.timing.runs is None
 
 
-def with_sustained(study: Study, finals: Finals) -> Finals | None:
+def with_sustained(study: Study, finals: Finals, checked: bool) -> Finals | None:
     """None if a finalist failed, which is then settled.
 
     A sustained time is never the shorter, so it is needed only of those whose burst beats the best that is known. If
-    the leader is not held back, that is the leader alone.
+    the leader is not held back, that is the leader alone. The repeats of a `checked` winner are its first load.
     """
     measurements, best_s = dict(finals.measurements), dict[str | None, float]()
+    winners = study.winners(measurements) if checked else []
     for candidate, burst in sorted(finals.measurements.items(), key=lambda pair: pair[1].time_s):
         group = candidate.spec.baseline_group
         if _SHORTEST_S <= burst.time_s < min(best_s.get(group, math.inf), study.settings.timeout_s / 10):
-            outcome = study.run(candidate.spec, study.options(checks=(), observers=(SUSTAINED,)))
+            if candidate in winners:
+                outcome = repeats.repeat(study, candidate, (SUSTAINED,))
+            else:
+                outcome = study.run(candidate.spec, study.options(checks=(), observers=(SUSTAINED,)))
             if outcome.status != "ok":
                 study.settle(candidate, outcome)
+                races.find(study, finals.measurements)  # the usual cause, which has a better message
                 return None
             if outcome.observed.get(SUSTAINED, 0.0) > _HELD_BACK * burst.time_s:
                 measurements[candidate] = replace(burst, sustained_s=outcome.observed[SUSTAINED])

@@ -13,13 +13,16 @@ from kerndyno.measuring.guarded import GuardedBuffers
 class Subject:
     """A correct config. `guarded` holds its last outputs, and `run` runs it again and gives the wall time.
 
-    `repeatable` is a run of it for a sampler, on a warm cache.
+    `repeatable` is a run of it for a sampler, on a warm cache. It has just been repeated for `repeated_s`, of which it
+    ran for `busy_s`.
     """
 
     backend: Backend
     guarded: GuardedBuffers
     run: Callable[[], float]
     repeatable: Run
+    repeated_s: float = 0.0
+    busy_s: float = 0.0
 
     @cached_property
     def energy(self) -> Energy:

@@ -1,6 +1,6 @@
 """Finds races, by running each finalist with random delays after its barriers."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from kerndyno.execute.delays import with_delays
@@ -16,9 +16,13 @@ _RACE = "It has a race: it fails when some of its threads are held up. Look for 
 
 
 def check(study: Study, finals: Mapping[Candidate, Measurement], fresh: Fresh) -> bool:
+    return not find(study, finals)
+
+
+def find(study: Study, finals: Collection[Candidate]) -> bool:
     """A race is seldom one config's alone, so the other configs of its kernel are then tried too."""
     if not (racy := _racy_kernels(study, finals)):
-        return True
+        return False
     tried = {candidate.identity for candidate in finals}
     others = [
         study.candidates[one.identity]
@@ -26,7 +30,7 @@ def check(study: Study, finals: Mapping[Candidate, Measurement], fresh: Fresh) -
         if one.kernel in racy and one.status in CORRECT and one.identity not in tried
     ]
     _racy_kernels(study, others)
-    return False
+    return True
 
 
 def start_compiling(study: Study, finalists: Iterable[Candidate]) -> None:
