@@ -1,4 +1,4 @@
-"""Makes the dispatch table for `scan` over 2^10 to 2^26 and three types, from an empty cache.
+"""Makes the dispatch table for `scan` over 2^10 to 2^26 and three types, from an empty cache, with no sanitizers.
 
     python benchmarks/table_speed.py cuda
 
@@ -39,7 +39,7 @@ def main(device="cuda"):
     with tempfile.TemporaryDirectory() as empty:
         os.environ["KERNDYNO_CACHE_DIR"] = empty
         start = time.perf_counter()
-        table = kd.make_table(scan.with_axes(n=[2**10, 2**26]), device)
+        table = kd.make_table(scan.with_axes(n=[2**10, 2**26]), device, sanitize=False)
         print(f"{table.summary()}\nMade in {time.perf_counter() - start:.1f} s.")
         losses = sorted(losses_against_full_search(table, scan, device), key=lambda pair: -pair[0])
     mean = statistics.fmean(loss for loss, _ in losses)

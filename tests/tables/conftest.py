@@ -12,6 +12,7 @@ from kerndyno.spec.rules import bind_rules
 from kerndyno.spec.trial import Trial
 from kerndyno.tables.document import Contents
 from kerndyno.tables.model import KernelConfig, KernelRules, Leaf, Section, Split, TableGroup
+from kerndyno.tables.sweep import group as sweep_steps
 from kerndyno.tables.table import Table
 
 
@@ -162,3 +163,16 @@ class ModelTuner:
 @pytest.fixture
 def model_tuner():
     return ModelTuner
+
+
+@pytest.fixture
+def only_fitting(monkeypatch):
+    """Tests that fit dozens of tables leave out the checks of correctness, which all the others run."""
+
+    def at_once(result):
+        yield []
+        return result
+
+    monkeypatch.setattr(sweep_steps, "validate", lambda *_: iter(()))
+    monkeypatch.setattr(sweep_steps, "extend_downwards", lambda sweep, tree, checked: at_once(checked))
+    monkeypatch.setattr(sweep_steps, "extend_upwards", lambda sweep, tree, checked: at_once((checked, [])))

@@ -7,7 +7,6 @@ from table_kit import make, section_of
 
 import kerndyno as kd
 from kerndyno.tables.model import leaves
-from kerndyno.tables.sweep import group as sweep_steps
 from kerndyno.tables.sweep.check import check_section
 
 WIDE = {"n": [2**10, 2**26]}
@@ -24,19 +23,6 @@ def count_ranges(table):
 
 def crossing_at(size):
     return lambda kernel, n, **_: size + 2 * n if kernel == "lean" else 2 * size + n
-
-
-@pytest.fixture
-def only_fitting(monkeypatch):
-    """Tests that fit dozens of tables leave out the checks of correctness, which all the others run."""
-
-    def no_further(sweep, tree, checked):
-        yield []
-        return checked, []
-
-    monkeypatch.setattr(sweep_steps, "validate", lambda *_: iter(()))
-    monkeypatch.setattr(sweep_steps, "extend_downwards", lambda sweep, tree, checked: checked)
-    monkeypatch.setattr(sweep_steps, "extend_upwards", no_further)
 
 
 @pytest.mark.parametrize("noise", [0, 0.01])

@@ -69,16 +69,18 @@ class Domain:
             floors, ceilings = (dict(zip(self.steps, end, strict=True)) for end in bounds)
             for measured, limits in cuts:
                 measured.narrow(*limits, floors, ceilings)
-            bounds = self._on_steps([*floors.values()], [*ceilings.values()])
+            before, bounds = bounds, self._on_steps([*floors.values()], [*ceilings.values()])
+            if bounds == before:
+                break
         return bounds
 
     def _on_steps(self, lows: list[int], highs: list[int]) -> tuple[Point, Point]:
-        leaders = self.leaders
-        tied = [[other for other, own in enumerate(leaders) if own == leader] for leader in leaders]
-        sides = list(zip(tied, self.steps.values(), strict=True))
+        if self.ties:
+            tied = [[other for other, own in enumerate(self.leaders) if own == leader] for leader in self.leaders]
+            lows, highs = [max(lows[i] for i in axes) for axes in tied], [min(highs[i] for i in axes) for axes in tied]
         return (
-            tuple(-(-max(lows[i] for i in axes) // step) * step for axes, step in sides),
-            tuple(min(highs[i] for i in axes) // step * step for axes, step in sides),
+            tuple([-(-low // step) * step for low, step in zip(lows, self.steps.values(), strict=True)]),
+            tuple([high // step * step for high, step in zip(highs, self.steps.values(), strict=True)]),
         )
 
     def __contains__(self, point: Point) -> bool:

@@ -1,6 +1,5 @@
 """What a table's tree compares with its bounds: a size, a product of sizes or of tile counts, or a ratio of sizes."""
 
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,23 +18,29 @@ class Quantity:
         return [name for name, _ in self.factors] + ([self.over] if self.over else [])
 
     def __call__(self, sizes: Mapping[str, int]) -> int:
-        product = math.prod(-(-sizes[name] // tile) for name, tile in self.factors)
+        product = self._product(sizes)
         return product // max(sizes[self.over], 1) if self.over else product
 
     def narrow(self, low: int | None, high: int | None, least: dict[str, int], most: dict[str, int]) -> None:
         """Moves each axis's ends in, past the sizes at which it cannot be from `low` up to, but without, `high`."""
-        over_least, over_most = (max(end[self.over], 1) if self.over else 1 for end in (least, most))
-        for at, (name, tile) in enumerate(self.factors):
-            rest = Quantity(self.factors[:at] + self.factors[at + 1 :])
-            if high and rest(least):
-                most[name] = min(most[name], (high * over_most - 1) // rest(least) * tile)
+        over_least, over_most = (max(least[self.over], 1), max(most[self.over], 1)) if self.over else (1, 1)
+        for name, tile in self.factors:
+            if high and (rest := self._product(least, but=name)):
+                most[name] = min(most[name], (high * over_most - 1) // rest * tile)
             if low:
-                least[name] = max(least[name], (low * over_least - 1) // max(rest(most), 1) * tile + 1)
-        product = Quantity(self.factors)
-        if self.over and high and product(least) >= high:
-            least[self.over] = max(least[self.over], product(least) // high + 1)
+                rest = max(self._product(most, but=name), 1)
+                least[name] = max(least[name], (low * over_least - 1) // rest * tile + 1)
+        if self.over and high and self._product(least) >= high:
+            least[self.over] = max(least[self.over], self._product(least) // high + 1)
         if self.over and low:
-            most[self.over] = min(most[self.over], product(most) // low)
+            most[self.over] = min(most[self.over], self._product(most) // low)
+
+    def _product(self, sizes: Mapping[str, int], but: str | None = None) -> int:
+        product = 1
+        for name, tile in self.factors:
+            if name != but:
+                product *= -(-sizes[name] // tile)
+        return product
 
     def __str__(self) -> str:
         product = " * ".join(name if tile == 1 else f"cdiv({name}, {tile})" for name, tile in self.factors)

@@ -50,10 +50,11 @@ class Segment:
 
 @dataclass(frozen=True)
 class Cut:
-    """`axis` is a column of the coordinates."""
+    """`axis` is a column of the coordinates. It has `bounds` if its rows lie so close together as to fix them."""
 
     axis: int
     parts: tuple["Segment | Cut", ...]
+    bounds: tuple[int, ...] = ()
 
 
 Fit = Segment | Cut
@@ -81,7 +82,7 @@ def fit(losses: Losses) -> Fit:
     rows = tuple(sorted(range(len(losses.points)), key=losses.points.__getitem__))
     if len(losses.points[0]) == 1:
         return _fit_line(losses, rows)
-    return _fit_tree(losses, _segment(losses, rows), _DEEPEST)
+    return _fit_tree(losses, segment_of(losses, rows), _DEEPEST)
 
 
 def doubtful_rows(losses: Losses, fitted: Fit) -> list[int]:
@@ -95,7 +96,7 @@ def doubtful_rows(losses: Losses, fitted: Fit) -> list[int]:
     return sorted(found)
 
 
-def _segment(losses: Losses, rows: Rows) -> Segment:
+def segment_of(losses: Losses, rows: Rows) -> Segment:
     chain, excess, loss = [], 0.0, 0.0
     left = np.array(rows)
     while left.size:
@@ -119,7 +120,7 @@ def _price(losses: Losses, parts: list[Segment]) -> tuple[float, float]:
 def _fit_line(losses: Losses, rows: Rows) -> Fit:
     best: list[list[Segment]] = [[]]  # best[i] covers the first i rows
     for end in range(1, len(rows) + 1):
-        options = ([*best[start], _segment(losses, rows[start:end])] for start in range(end))
+        options = ([*best[start], segment_of(losses, rows[start:end])] for start in range(end))
         best.append(min(options, key=lambda parts: _price(losses, parts)))
     return best[-1][0] if len(best[-1]) == 1 else Cut(0, tuple(best[-1]))
 
@@ -136,7 +137,7 @@ def _fit_tree(losses: Losses, whole: Segment, depth: int, may_join: bool = True)
 
     def halves_of(option: _Halving) -> list[Segment]:
         is_below = own[:, option.axis] < option.first
-        return [_segment(losses, tuple(rows[side].tolist())) for side in (is_below, ~is_below)]
+        return [segment_of(losses, tuple(rows[side].tolist())) for side in (is_below, ~is_below)]
 
     def price(option: _Halving) -> tuple[float, float]:
         excess, loss = _price(losses, halves_of(option))
@@ -152,7 +153,7 @@ def _fit_tree(losses: Losses, whole: Segment, depth: int, may_join: bool = True)
     # A greedy cut may have missed its place by a few rows, which then became a part of their own.
     for at in reversed(range(len(parts) - 1) if len(parts) > 2 and may_join else ()):
         pair = [segment for part in parts[at : at + 2] for segment in segments(part)]
-        union = _segment(losses, tuple(row for segment in pair for row in segment.rows))
+        union = segment_of(losses, tuple(row for segment in pair for row in segment.rows))
         if _price(losses, segments(joined := _fit_tree(losses, union, depth - 1, False)))[0] < _price(losses, pair)[0]:
             parts[at : at + 2] = _parts_along(axis, [joined])
     cut = Cut(axis, tuple(parts)) if len(parts) > 1 else parts[0]

@@ -10,6 +10,7 @@ from kerndyno.tables.model import KernelConfig, Node, Point, Score, TableGroup, 
 from kerndyno.tables.sweep.fitting import FAILED
 from kerndyno.tables.sweep.larger_sizes import extend_upwards
 from kerndyno.tables.sweep.measurements import GroupSweep, Measuring, describe_failure
+from kerndyno.tables.sweep.modelled_ranges import ModelledRanges
 from kerndyno.tables.sweep.notes import failure_at, loss_note, noise_note, omission_notes
 from kerndyno.tables.sweep.points import (
     by_volume,
@@ -45,7 +46,7 @@ def sweep_group(sweep: GroupSweep, listed: list[Point], seed: int) -> Measuring[
         group, settled = yield from _attempt(sweep, shortlist, swept, seed)
     if not (group and group.checked):
         return None, omission_notes(sweep, None), [failure_at(sweep, point) for point in listed]
-    checked = extend_downwards(sweep, group.tree, group.checked)
+    checked = yield from extend_downwards(sweep, group.tree, group.checked)
     served, ends = yield from extend_upwards(sweep, group.tree, checked)
     group = replace(group, tree=trimmed(group.tree, served), checked=checked, served=served)
     scores, working = (*group.swept, *group.unseen), {score.point for score in group.swept}
@@ -76,9 +77,11 @@ def _attempt(
         return None, False
     fitted = [*swept, *inner_points(swept, sweep.steps, seed), *sweep.beside_spikes]
     ranges = Ranges(sweep, shortlist, (yield from sweep.race((point, shortlist) for point in fitted)))
-    if ranges.points and not any_banned(shortlist):
-        yield from ranges.add_points(further_points(swept, sweep.steps, seed))
-    if ranges.points and not any_banned(shortlist):
+    batches = further_points(swept, sweep.steps, seed)
+    if ranges.points and not ranges.has_banned and (yield from ranges.add_points(batches)):
+        yield from (ranges := ModelledRanges(ranges, swept, seed)).add_points(batches)
+        shortlist = ranges.shortlist
+    elif ranges.points and not ranges.has_banned:
         yield from ranges.refine()
     if any_banned(shortlist) or not ranges.points:
         return None, not any_banned(shortlist)
@@ -91,7 +94,8 @@ def _attempt(
     working = [point for point in ranges.points if point in swept]
 
     def range_and_choice(point: Point) -> Hashable:
-        return (choice := sweep.choice(tree, point)) and (id(sweep.leaf(tree, point)), choice)
+        is_one_of_many = isinstance(ranges, ModelledRanges)
+        return (choice := sweep.choice(tree, point)) and (is_one_of_many or id(sweep.leaf(tree, point)), choice)
 
     points = unseen_points(working, ranges.points, sweep.steps, range_and_choice, seed)
     races = yield from sweep.race((point, shortlist) for point in points)
@@ -99,7 +103,7 @@ def _attempt(
     # A timeout or a device's limit bans a candidate only where the table would lead to it.
     for point, race in ({point: ranges.races[point] for point in ranges.points} | tests).items():
         choice = sweep.choice(tree, point)
-        if choice and race.losses[choice] == FAILED and (trial := sweep.failure_of(choice)):
+        if choice and race.losses.get(choice) == FAILED and (trial := sweep.failure_of(choice)):
             sweep.banned.setdefault(choice, trial)
     banned = [candidate for candidate in shipped(tree) if candidate in sweep.banned]
     bad = [p for p in tests if not sweep.choice(tree, p) or FAILED in map(tests[p].losses.get, banned)]

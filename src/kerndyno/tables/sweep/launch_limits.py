@@ -171,6 +171,7 @@ class LaunchLimits:
         self._kernels = {k.name: k for k in sweep.tuner.kernels if limited and isinstance(k, Kernel)}
         self._use = functools.cache(lambda c: _ResourceUse(sweep, self._kernels[c.kernel], c))
         self.obstacle, self._failure = functools.cache(self._obstacle), functools.cache(self._failure_at)
+        self._ranges = list(leaves(tree))
         self.note: str | None = None
 
     def tops(self, most: Point) -> Iterator[Point]:
@@ -210,7 +211,7 @@ class LaunchLimits:
         if not self._kernels:  # only the scalars can stand in the way, and they are the same for every choice
             return self._failure(shipped(self._tree)[0], top)
         in_doubt = False
-        for box, leaf in leaves(self._tree):
+        for index, (box, leaf) in enumerate(self._ranges):
             parts, halvings = [box], 0
             while parts:
                 for point in self._corner(part := parts.pop(), top):
@@ -219,6 +220,7 @@ class LaunchLimits:
                         # A range of a product does not reach its corner, but smaller parts of it come closer to theirs.
                         may_halve = halvings < _MOST_HALVINGS and self._sweep.leaf(self._tree, point) is not leaf
                         if not (may_halve and (halves := self._halves(part, top))):
+                            self._ranges.insert(0, self._ranges.pop(index))  # the likeliest to fail at the next top
                             return failures[choice]
                         parts, halvings = parts + halves, halvings + 1
                         break

@@ -11,6 +11,7 @@ NEAR = 1.25
 """A choice that wins at one size, and not at another within this ratio of it, may have met a spike."""
 _WIDEST_GAP = math.log(8.001)
 _INNER_PER_AXIS, _FURTHER = 16, (1, 2, 4)
+_MODELLED = 16_000
 _SLACK = 1.02
 _UNSEEN_PER_AXIS = 6
 ALIGNMENTS = [2**shift for shift in range(17)]
@@ -30,7 +31,7 @@ def partway(low: float, high: float, share: float) -> float:
 
 def roundest(near: float, slack: float, low: int, high: int, step: int) -> int:
     """The size from `low` to `high`, and within the ratio `slack` of `near`, that has the most factors of two."""
-    for shift in range(int(high // step).bit_length(), 0, -1):
+    for shift in range(int(high // step).bit_length() if slack > 1 else 0, 0, -1):
         size = round(near / (step << shift)) * (step << shift)
         if low <= size <= high and near / slack <= size <= near * slack:
             return size
@@ -90,10 +91,17 @@ def further_points(swept: Sequence[Point], steps: Point, seed: int) -> Iterator[
     """Where several sizes vary, batches that each double the number of inner points."""
     rng = random.Random(seed + 1)
     for factor in _FURTHER if _varying_axes(swept) > 1 else ():
-        yield _scattered(swept, steps, factor * _INNER_PER_AXIS, rng)
+        yield _scattered(swept, steps, factor * _INNER_PER_AXIS, rng, share_round=0.5)
 
 
-def _scattered(swept: Sequence[Point], steps: Point, per_axis: int, rng: random.Random) -> list[Point]:
+def modelled_points(swept: Sequence[Point], steps: Point, seed: int) -> list[Point]:
+    """Too many to measure."""
+    return _scattered(swept, steps, _MODELLED // _varying_axes(swept), random.Random(seed + 2), share_round=0.25)
+
+
+def _scattered(
+    swept: Sequence[Point], steps: Point, per_axis: int, rng: random.Random, share_round: float = 1.0
+) -> list[Point]:
     """All over a full grid. A list of shapes may keep to a relation or a limit, so there they lie between two."""
     count, axes = per_axis * _varying_axes(swept), [sorted(set(sizes)) for sizes in zip(*swept, strict=True)]
     if len(swept) < math.prod(map(len, axes)):
@@ -103,7 +111,8 @@ def _scattered(swept: Sequence[Point], steps: Point, per_axis: int, rng: random.
     columns = []
     for (low, *_, high), step in zip((own * 2 for own in axes), steps, strict=True):
         places = (partway(low, high, (part + rng.random()) / count) for part in rng.sample(range(count), count))
-        columns.append([roundest(place, _SLACK, low, high, step) for place in places])
+        slacks = (_SLACK if row < share_round * count else 1 for row in range(count))
+        columns.append([roundest(*pair, low, high, step) for pair in zip(places, slacks, strict=True)])
     return by_volume(set(zip(*columns, strict=True)).difference(swept))
 
 

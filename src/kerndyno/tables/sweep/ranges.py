@@ -9,11 +9,12 @@ from statistics import fmean
 import numpy as np
 
 from kerndyno.tables.domain import UNLIMITED
-from kerndyno.tables.model import KernelConfig, Leaf, Node, Point, Split
+from kerndyno.tables.model import KernelConfig, Leaf, Node, Point, Split, leaves
 from kerndyno.tables.sweep.crossovers import all_crossovers, crossovers
 from kerndyno.tables.sweep.features import features_for
 from kerndyno.tables.sweep.fitting import FAILED, Fit, Losses, Segment, doubtful_rows, fit, segments
 from kerndyno.tables.sweep.measurements import GroupSweep, Measuring
+from kerndyno.tables.sweep.modelling import models_beat
 from kerndyno.tables.sweep.points import by_volume, distance, nearby
 from kerndyno.tables.sweep.races import Race
 from kerndyno.tables.sweep.spikes import SpikeTests
@@ -42,22 +43,31 @@ class Ranges:
         """The measured points at which some candidate works."""
         return [p for p in by_volume(self.races) if min(self.races[p].losses.values(), default=FAILED) < FAILED]
 
-    def add_points(self, more: Iterable[list[Point]]) -> Measuring[None]:
-        """Race these batches in turn, for as long as the ranges have too few points each to hold between them."""
-        for points in more:
-            if len(self.points) >= _POINTS_PER_RANGE * len(segments(fit(self._losses()))):
-                return
-            races = yield from self.sweep.race((point, self.shortlist) for point in points if point not in self.races)
-            self.races |= races
-            self._planned |= races.keys()
-            if any(candidate in self.sweep.banned for candidate in self.shortlist):
-                return
+    @property
+    def has_banned(self) -> bool:
+        return any(candidate in self.sweep.banned for candidate in self.shortlist)
+
+    def add_points(self, more: Iterable[list[Point]]) -> Measuring[bool]:
+        """Race these batches in turn, for as long as the ranges have too few points each to hold between them.
+
+        It stops early and gives True if models of the times choose better in a batch than the ranges do.
+        """
+        for batch in more:
+            if len(self.points) >= _POINTS_PER_RANGE * len(list(leaves(tree := self.tree()))):
+                break
+            earlier = dict(self.races)
+            yield from self._add((point, self.shortlist) for point in batch if point not in earlier)
+            if self.has_banned:
+                break
+            unseen = {point: self.races[point] for point in self.points if point not in earlier}
+            if models_beat(self.sweep, self.shortlist, earlier, tree, unseen):
+                return True
+        return False
 
     def refine(self) -> Measuring[None]:
         """Measure until the fit asks for nothing more, or a candidate is banned."""
         for _ in range(_ROUNDS):
-            losses = self._losses()
-            fitted = fit(losses)
+            losses, fitted = self._fitted()
             chosen = {self.shortlist[column] for segment in segments(fitted) for column in segment.chain}
             doubtful = {losses.points[row] for row in doubtful_rows(losses, fitted)} - self._confirmed
             # The second race has the opposite order, which also makes it another race to the store.
@@ -75,7 +85,7 @@ class Ranges:
                     self._spike_tests.tests[test.point] = test
             races = yield from self.sweep.race(entries.items(), in_doubt=doubtful)
             self._ban_failed_spike_tests(races)
-            if not races or any(candidate in self.sweep.banned for candidate in self.shortlist):
+            if not races or self.has_banned:
                 return
             self._confirmed |= doubtful
             for point, race in races.items():
@@ -91,12 +101,19 @@ class Ranges:
         ]
 
     def tree(self) -> Node:
-        losses = self._losses()
-        smallest, largest = losses.points[0], losses.points[-1]
+        measured = self.points
+        smallest, largest = measured[0], measured[-1]
         outside = [self.sweep.steps, tuple(size * 1024 for size in largest), tuple(s // 2 for s in smallest)]
-        known = [*losses.points, *self.sweep.searches, *outside]
+        known = [*measured, *self.sweep.searches, *outside]
         samples = [near for point in known for near in (point, *nearby(point, self.sweep.steps))]
-        return self._node(losses, fit(losses), samples)
+        return self._node(*self._fitted(), samples)
+
+    def _fitted(self) -> tuple[Losses, Fit]:
+        return (losses := self._losses()), fit(losses)
+
+    def _add(self, entries: Iterable[tuple[Point, Sequence[KernelConfig]]]) -> Measuring[None]:
+        self.races |= (races := (yield from self.sweep.race(entries)))
+        self._planned |= races.keys()
 
     def _ban_failed_spike_tests(self, races: dict[Point, Race]) -> None:
         """A choice that fails between two sizes at which it works has no limit that a range could keep to."""
@@ -148,7 +165,9 @@ class Ranges:
         if isinstance(fitted, Segment):
             return self._leaf(losses, fitted, samples)
         feature, names = self._features[fitted.axis], self.sweep.section.sizes
-        bounds = tuple(gap.bound(feature.step) + feature.offset for gap in crossovers(losses, fitted))
+        bounds = tuple(-(-bound // feature.step) * feature.step for bound in fitted.bounds) or tuple(
+            gap.bound(feature.step) + feature.offset for gap in crossovers(losses, fitted)
+        )
         values = {point: feature.quantity(dict(zip(names, point, strict=True))) for point in samples}
         branches = tuple(
             self._node(losses, part, [point for point, value in values.items() if low <= value < high])
@@ -158,13 +177,18 @@ class Ranges:
 
     def _leaf(self, losses: Losses, segment: Segment, samples: list[Point]) -> Leaf:
         """The segment's chain, then the best fallbacks for the sizes that it leaves without a choice."""
-        rows = [self.races[losses.points[row]].fit_losses for row in segment.rows]
+        chain = [self.shortlist[column] for column in segment.chain]
+        if self.sweep.allows_everywhere(chain[0]):
+            return Leaf((chain[0],))
+        values = losses.values[list(segment.rows)].tolist()
+        rows = [
+            {c: loss for c, loss in zip(self.shortlist, row, strict=True) if not math.isnan(loss)} for row in values
+        ]
 
         def mean_loss(candidate: KernelConfig) -> float:
             seen = [row[candidate] for row in rows if candidate in row]
             return fmean(seen) if seen else 1e3  # behind all that were timed here, but it has not failed
 
-        chain = [self.shortlist[column] for column in segment.chain]
         spare = [c for c in self.shortlist if c not in chain and all(r.get(c, 0.0) < FAILED for r in rows)]
         spare.sort(key=mean_loss)
 

@@ -9,6 +9,7 @@ import math
 import random
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 
@@ -28,6 +29,7 @@ _WINDOW = 32  # sizes in a row, which hold every remainder of every divisor up t
 _SMALL = (0, 1, 2, 3, 4, 5, 7, 8, 12, 16, 23, 31, 32, 63, 64, 100, 128, 255, 256, 513, 1024)
 _CLASSES = 7  # a prime, so that this many squared rows hold every pair of classes on up to 8 axes
 _SAMPLES = 78
+_MADE_AHEAD = 2**16
 Test = Callable[[Point], bool]
 _Trials = dict[KernelConfig, Trial]
 
@@ -55,19 +57,22 @@ def validate(sweep: GroupSweep, tree: Node, domain: Domain) -> Measuring[Point |
     return None
 
 
-def extend_downwards(sweep: GroupSweep, tree: Node, domain: Domain) -> Domain:
+def extend_downwards(sweep: GroupSweep, tree: Node, domain: Domain) -> Measuring[Domain]:
     """With the smaller sizes, and the shapes that are not square, at which every choice passes.
 
     These cost no more than the listed sizes. The user never said that they are legal, so a failure bans nothing.
     """
 
-    def failure(wider: Domain) -> Point | None:
+    def failure(wider: Domain) -> Measuring[Point | None]:
         wanted = sweep.unchecked(
             {p: own for p, own in ValidationSizes(sweep, tree, wider).by_point().items() if p not in domain}
         )
+        # The warnings of a case that is made ahead cannot be silenced, and it is the tiny ones that give some.
+        yield [sweep.case(point) for point in reversed(wanted) if math.prod(point) >= _MADE_AHEAD]
         for point in reversed(wanted):
             try:
-                failed = _failures(sweep, tree, point, sweep.vet(point, wanted[point]))
+                with warnings.catch_warnings(action="ignore"):  # as of a reference's mean of no values
+                    failed = _failures(sweep, tree, point, sweep.vet(point, wanted[point]))
             except Error:
                 return point
             if any(trial.status == "timeout" for trial in failed.values()):
@@ -76,24 +81,22 @@ def extend_downwards(sweep: GroupSweep, tree: Node, domain: Domain) -> Domain:
                 return point
         return None
 
-    with warnings.catch_warnings(action="ignore"):  # as of a reference's mean of no values
-        try:
-            if domain.ties and failure(wider := replace(domain, ties=())) is None:
-                domain = wider
-            for axis in sorted(set(domain.leaders)):
-                floor = step = sweep.steps[axis]
-                for _ in range(_FLOORS):
-                    if floor >= domain.low[axis]:
-                        break
-                    if (point := failure(wider := replace(domain, low=domain.moved(domain.low, axis, floor)))) is None:
-                        domain = wider
-                    else:
-                        floor = step << (point[axis] // step).bit_length()
-                wider = replace(domain, low=domain.moved(domain.low, axis, 0))
-                if domain.low[axis] == step and failure(wider) is None:
+    with suppress(TimeoutError):  # each further try could take as long
+        if domain.ties and (yield from failure(wider := replace(domain, ties=()))) is None:
+            domain = wider
+        for axis in sorted(set(domain.leaders)):
+            floor = step = sweep.steps[axis]
+            for _ in range(_FLOORS):
+                if floor >= domain.low[axis]:
+                    break
+                wider = replace(domain, low=domain.moved(domain.low, axis, floor))
+                if (point := (yield from failure(wider))) is None:
                     domain = wider
-        except TimeoutError:  # each further try could take as long
-            pass
+                else:
+                    floor = step << (point[axis] // step).bit_length()
+            wider = replace(domain, low=domain.moved(domain.low, axis, 0))
+            if domain.low[axis] == step and (yield from failure(wider)) is None:
+                domain = wider
     return domain
 
 
