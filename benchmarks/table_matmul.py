@@ -28,7 +28,7 @@ def losses_at_unseen_shapes(table, device, count):
     with open_tuners(sgemm, device) as (tuner,):
         tuner.prefetch(shapes * 2, recurring=True)
         for shape in shapes:
-            trials = tuner.tune(shape, briefly=True)
+            trials = tuner.survey(shape)
             winners.append(trials[0].config)
             for trial in trials:
                 total[tuple(trial.config.items())] += math.log(trial.time_s)

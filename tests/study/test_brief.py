@@ -45,7 +45,7 @@ def tuner_with(monkeypatch):
 
 def test_steady_times_need_no_finals_and_a_race_takes_them_from_the_search(tuner_with):
     tuner = tuner_with(STEADY)
-    for trials in (tuner.tune(CASE, briefly=True), tuner.race(CASE, tuner.choices, briefly=True)):
+    for trials in (tuner.survey(CASE), tuner.race(CASE, tuner.choices, look=1)):
         assert [(trial.status, trial.finalist) for trial in trials] == [("ok", False), ("ok", False), ("wrong", False)]
     assert len(tuner.requests) == 3
     assert tuner.race(CASE, tuner.choices)[0].finalist
@@ -54,14 +54,14 @@ def test_steady_times_need_no_finals_and_a_race_takes_them_from_the_search(tuner
 @pytest.mark.parametrize(("samples_s", "is_host"), [(DISTURBED, False), (STEADY, True)])
 def test_other_times_get_their_finals(tuner_with, samples_s, is_host):
     tuner = tuner_with(samples_s, is_host)
-    assert tuner.tune(CASE, briefly=True)[0].finalist and tuner.race(CASE, tuner.choices, briefly=True)[0].finalist
+    assert tuner.survey(CASE)[0].finalist and tuner.race(CASE, tuner.choices, look=1)[0].finalist
 
 
 @pytest.mark.parametrize("samples_s", [STEADY, DISTURBED])
 def test_a_brief_search_does_not_stand_in_for_a_winners_checks(tuner_with, samples_s):
     tuner = tuner_with(samples_s)
-    tuner.tune(CASE, briefly=True)
-    assert not any(request.repeats for request in tuner.requests) and not any(tuner.tuned_in(tuner.store).values())
+    tuner.survey(CASE)
+    assert not any(request.repeats for request in tuner.requests)
     tuner.tune(CASE)
     assert any(request.repeats for request in tuner.requests)
 

@@ -107,7 +107,10 @@ class ModelTuner:
         if case != (self.announced and self.announced.pop(0)):
             self.unannounced.append(case)
 
-    def tune(self, case, briefly=False):
+    def survey(self, case, in_part):
+        return self.tune(case)
+
+    def tune(self, case):
         self.calls.append(("tune", case, None))
         self._take(case)
         trials = [self._run(kernel, config, case) for kernel in self.kernels for config in self._space(kernel, case)]
@@ -115,7 +118,7 @@ class ModelTuner:
             raise kd.Error("The space is empty.")
         return sorted(trials, key=lambda trial: (trial.baseline, trial.status != "ok", trial.costs, trial.time_s or 0))
 
-    def race(self, case, choices, briefly=False):
+    def race(self, case, choices, look=None):
         self.calls.append(("race", case, choices))
         self._take(case)
         kernels = {kernel.name: kernel for kernel in self.kernels}

@@ -18,7 +18,7 @@ MULTIPROCESSORS = 20
 
 def time_of(kernel, M, N, K, ROWS, COLS, SPLIT):
     blocks = -(-M // ROWS) * -(-N // COLS) * SPLIT
-    return 2000 + -(-blocks // MULTIPROCESSORS) * (ROWS * COLS / 64 + ROWS + COLS) * (K / SPLIT + 16)
+    return 2000 + -(-blocks // MULTIPROCESSORS) * (ROWS * COLS / 64 + ROWS + COLS) * (-(-K // SPLIT) + 16)
 
 
 def shapes(count, seed=0):

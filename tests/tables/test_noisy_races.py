@@ -18,7 +18,7 @@ def disturbed(model_tuner):
         tuner = model_tuner({"good": {}, "bad": {}}, {"n": [8, 1024]}, lambda kernel, n: 1 + (kernel == "bad"))
         race, left = tuner.race, [races]
 
-        def noisy(case, choices, briefly):
+        def noisy(case, choices, look):
             trials = race(case, choices)
             if size not in (None, case["n"]) or not left[0]:
                 return trials

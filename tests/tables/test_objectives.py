@@ -146,9 +146,7 @@ def test_a_strategy_object_searches_but_is_not_recorded(problem, tmp_path, monke
     assert table.lookup().config == {"EXACT": 1} and "strategy cannot be recorded" in table.summary()
     assert table.to_dict()["settings"] == {"budget": 9, "timing": {"runs": 3}}
     searched, tune = [], Tuner.tune
-    monkeypatch.setattr(
-        Tuner, "tune", lambda *args, **how: searched.append(len(trials := tune(*args, **how))) or trials
-    )
+    monkeypatch.setattr(Tuner, "tune", lambda *args: searched.append(len(trials := tune(*args))) or trials)
     kd.check_table(tmp_path / "t.json", strategy=OnlyExact())
     kd.check_table(tmp_path / "t.json")
     assert searched == [1, 2]

@@ -160,7 +160,7 @@ def test_check_finds_its_own_problem_and_measures_as_the_table_was_measured(tmp_
 
     monkeypatch.chdir(tmp_path / "other")
     asked, tune = [], Tuner.tune
-    monkeypatch.setattr(Tuner, "tune", lambda *args, **how: asked.extend(trials := tune(*args, **how)) or trials)
+    monkeypatch.setattr(Tuner, "tune", lambda *args: asked.extend(trials := tune(*args)) or trials)
     assert not kd.check_table("../tables/t.json").stale
     assert {(trial.case["n"], trial.statistic) for trial in asked} == {(100, "min")}
     write_problem(tmp_path / "mine", source=SPIN.replace("out[0] = n", "out[0] = -n"))

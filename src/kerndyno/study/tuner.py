@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from kerndyno.display.text import listing
 from kerndyno.execute.case_data import CaseFacts
@@ -13,31 +14,33 @@ from kerndyno.execute.planner import KernelPlanner, Planner, Slots
 from kerndyno.execute.pool import EvaluatorPool
 from kerndyno.execute.sanitizing.batches import SanitizerReport, find_tools, sanitize
 from kerndyno.execute.selection import backend_of
+from kerndyno.measuring.timing import Timing
 from kerndyno.results.ranking import can_win
 from kerndyno.searching.space import Space
 from kerndyno.spec.errors import Error, Uncheckable
 from kerndyno.spec.function import Function
 from kerndyno.spec.kernel import Kernel, Tunable
-from kerndyno.spec.objectives import LEAST_TIME
 from kerndyno.spec.problem import Problem
 from kerndyno.spec.trial import CORRECT, Trial
 from kerndyno.spec.values import Case, Config
 from kerndyno.storage.keys import digest
 from kerndyno.storage.store import Store, Tuned
-from kerndyno.study.checks import races
+from kerndyno.study import steady
 from kerndyno.study.configs import config_to_bench, space_of, starting_configs
 from kerndyno.study.finalists import best_so_far
 from kerndyno.study.finals import hold_finals
 from kerndyno.study.prefetch import Prefetcher
-from kerndyno.study.recheck import Outdated, recheck
+from kerndyno.study.recheck import Outdated
 from kerndyno.study.sanitizing import sanitize_winners
 from kerndyno.study.search_loop import DEFAULT_BUDGET, search
 from kerndyno.study.settings import Settings
 from kerndyno.study.study import Study
+from kerndyno.study.sustained import can_be_held_back
 from kerndyno.study.trials import bare_trial, trials_of
 
-# A device's samples agree this closely unless something disturbed them. Past the factor, a config is no contender.
-_STEADY_FACTOR, _STEADY_S, _CONTENDING = 1.05, 1e-6, 1.25
+# With its neighbours' searches for priors, this much of a space finds a config as good as its best.
+_PART, _LEAST_PART = 0.4, 16
+_SECOND_LOOK_S, _VETTED_RUNS = 0.01, 3
 
 
 class EmptySpace(Error):
@@ -95,50 +98,44 @@ class Tuner:
         """With the tuners of this problem on other devices. The caller empties `shared` between cases."""
         self._cases.shared = shared
 
-    def tune(self, case: Case, briefly: bool = False) -> list[Trial]:
-        """Search one case. Best first.
+    def tune(self, case: Case) -> list[Trial]:
+        """Search one case. Best first."""
+        return self._search(case, self._finish, partial(self._cases.start_fresh, case))
 
-        `briefly` is for a caller that will time and check the best itself. It leaves out a winner's checks, and the
-        finals if the search's times are steady.
+    def survey(self, case: Case, in_part: bool = False) -> list[Trial]:
+        """As `tune`, for a caller that checks its own winners. Finals are held only if the times are not steady.
+
+        `in_part` says that a case much like it was searched, so that part of a small space will do.
         """
 
-        def start_fresh() -> None:
-            if not briefly:
-                self._cases.start_fresh(case)
+        def finish(study: Study) -> list[Trial]:
+            is_listed = case in self.problem.cases
+            if not self._is_held_back and steady.is_steady(study) and not (is_listed and self._is_capped(study)):
+                return self._steady_trials(study)
+            hold_finals(study, fresh=None, occasion="unchecked", sustained=is_listed or self._is_held_back)
+            self._differences += study.notes
+            return self._trials(study)
 
-        def measure(study: Study) -> list[Trial]:
-            if not (spaces := {name: one for name, one in self._spaces(study.data).items() if one.first() is not None}):
-                raise self._empty(study.data)
-            starts = {name: starting_configs(self._planners[name], study.data, self._winners[name]) for name in spaces}
-            note = search(study, self._planners, spaces, starts, start_fresh)
-            trials = self._finish_briefly(study) if briefly else self._finish(study)
-            self._notes += [note] if note else []
-            return trials
+        settings = self._settings
+        if in_part and settings.strategy == "default" and not (settings.budget or settings.budget_s):
+            spaces = self._spaces(self._cases.get(case))
+            sizes = [spaces[k.name].count(DEFAULT_BUDGET, quick=True) for k in self.kernels if not k.baseline]
+            if None not in sizes and (largest := max(filter(None, sizes), default=0)):
+                each = max(_LEAST_PART, int(_PART * largest))
+                settings = replace(settings, budget=min(sum(min(size or 0, each) for size in sizes), DEFAULT_BUDGET))
+        return self._search(case, finish, lambda: None, settings)
 
-        study, trials = self._up_to_date(case, measure)
-        if trials and can_win(trials[0]) and trials[0].objectives and math.inf in trials[0].costs:
-            lacking = study.scorer.objectives[trials[0].costs.index(math.inf)].name
-            raise Error(
-                f"The metric {lacking!r} has no value for any config of {study.data.label}. Check its callback."
-            )
-        self._is_held_back |= any(trial.sustained_s for trial in trials)
-        for name, planner in self._planners.items():
-            if best := next((t for t in trials if t.kernel == name and t.status in CORRECT), None):
-                self._winners[name].append((best.case, best.config))
-                if not briefly and not any(trial.inconclusive for trial in trials):
-                    self._keep_tuned(planner, study, best, [trial.config for trial in trials if trial.kernel == name])
-        return trials
-
-    def race(self, case: Case, choices: Sequence[tuple[str, Config]], briefly: bool = False) -> list[Trial]:
+    def race(self, case: Case, choices: Sequence[tuple[str, Config]], look: int | None = None) -> list[Trial]:
         """Check each (kernel, config) and time them in turn. The trials are in the order given.
 
-        The same choices in another order are another race, which is measured anew. With `briefly`, each is timed only
-        once, as in a search, if those times are steady.
+        The same choices in another order are another race, which is measured anew. With a `look`, steady times will do
+        without turns: look 1 is a search's timing, and look 2 is a new and longer one.
         """
 
         def glance(study: Study) -> list[Trial]:
-            self._enter(study, choices, "Racing")
-            return self._steady_trials(study) if self._is_steady(study) else []
+            if steady.may_be_steady(study):
+                self._enter(study, choices, "Racing")
+            return self._steady_trials(study) if steady.is_steady(study) else []
 
         def measure(study: Study) -> list[Trial]:
             entered = self._enter(study, choices, "Racing")
@@ -146,18 +143,25 @@ class Tuner:
             self._differences += study.notes
             return self._trials(study)
 
-        if briefly and self._may_be_steady and (first := self._up_to_date(case, glance))[1]:
-            return self._in_order(choices, *first)
+        if look and not self._is_held_back:
+            max_s = (self._settings.timing or Timing()).max_s
+            longer = self._with_timing(max_s=2 * max_s if max_s else _SECOND_LOOK_S)
+            study, trials = self._up_to_date(case, glance, longer if look > 1 else None)
+            if trials:
+                return self._in_order(choices, study, trials)
         return self._in_order(choices, *self._up_to_date(case, measure, all_finalists=True))
 
     def vet(self, case: Case, choices: Sequence[tuple[str, Config]], thoroughly: bool = False) -> list[Trial]:
-        """As `race`, but with no finals: only the statuses count. `thoroughly` adds them, with a winner's checks."""
+        """As `race`, but only the statuses count. `thoroughly` is for one choice, and adds a winner's checks."""
 
         def measure(study: Study) -> list[Trial]:
             self._enter(study, choices, "Checking")
             return self._finish(study, sustained=False) if thoroughly else self._trials(study)
 
-        return self._in_order(choices, *self._up_to_date(case, measure, all_finalists=True, statuses_only=True))
+        # With a fixed number of runs, a lone finalist is not timed again.
+        settings = self._with_timing(runs=_VETTED_RUNS) if thoroughly else None
+        done = self._up_to_date(case, measure, settings, all_finalists=not thoroughly, statuses_only=True)
+        return self._in_order(choices, *done)
 
     def sanitize(self, choices: Sequence[tuple[Case, str, Config]]) -> list[SanitizerReport]:
         """Run each (case, kernel, config) once under the device's sanitizers. All the cases are held at once."""
@@ -213,17 +217,55 @@ class Tuner:
     def close(self) -> None:
         self._cases.close()
 
+    def _search(
+        self,
+        case: Case,
+        finish: Callable[[Study], list[Trial]],
+        on_measured: Callable[[], None],
+        settings: Settings | None = None,
+    ) -> list[Trial]:
+        def measure(study: Study) -> list[Trial]:
+            if not (spaces := {name: one for name, one in self._spaces(study.data).items() if one.first() is not None}):
+                raise self._empty(study.data)
+            starts = {name: starting_configs(self._planners[name], study.data, self._winners[name]) for name in spaces}
+            note = search(study, self._planners, spaces, starts, on_measured)
+            trials = finish(study)
+            self._notes += [note] if note else []
+            return trials
+
+        study, trials = self._up_to_date(case, measure, settings)
+        if trials and can_win(trials[0]) and trials[0].objectives and math.inf in trials[0].costs:
+            lacking = study.scorer.objectives[trials[0].costs.index(math.inf)].name
+            raise Error(
+                f"The metric {lacking!r} has no value for any config of {study.data.label}. Check its callback."
+            )
+        self._is_held_back |= any(trial.sustained_s for trial in trials)
+        for name, planner in self._planners.items():
+            if best := next((t for t in trials if t.kernel == name and t.status in CORRECT), None):
+                self._winners[name].append((best.case, best.config))
+                if not any(trial.inconclusive for trial in trials):
+                    # Steady times displace nothing that finals have found to be faster.
+                    tried = [trial.config for trial in trials if trial.kernel == name and study.finals]
+                    self._keep_tuned(planner, study, best, tried)
+        return trials
+
     def _up_to_date(
-        self, case: Case, measure: Callable[[Study], list[Trial]], **kind: bool
+        self, case: Case, measure: Callable[[Study], list[Trial]], settings: Settings | None = None, **kind: bool
     ) -> tuple[Study, list[Trial]]:
         """With the help of the store, and then without it if its winner proves to have changed."""
-        study = self._study(data := self._cases.get(case), **kind)
+        start = partial(
+            Study, self._pool, self.store, settings or self._settings, data := self._cases.get(case), **kind
+        )
+        study = start()
         try:
             return study, measure(study)
         except Outdated as change:
             self._notes.append(f"{data.label} on {self.device.id} was measured again: {change}.")
-        study = self._study(data, afresh=True, **kind)
+        study = start(afresh=True)
         return study, measure(study)
+
+    def _with_timing(self, **changes: Any) -> Settings:
+        return replace(self._settings, timing=replace(self._settings.timing or Timing(), **changes), priors=())
 
     def _enter(self, study: Study, choices: Sequence[tuple[str, Config]], doing: str) -> list[str]:
         """Those that `where` allows. Gives their names, in order."""
@@ -249,30 +291,18 @@ class Tuner:
         if not any(config in space_of(planner, study.data) for config in better):
             store.set_tuned(key, Tuned(best.case, best.config, cost, conditions))
 
-    @property
-    def _may_be_steady(self) -> bool:
-        """Whether two times compare even if they were not taken in turn."""
-        drifts = self.device.is_host or self._pool.is_shared or self._is_held_back
-        return not drifts and self._settings.objectives == LEAST_TIME
-
-    def _is_steady(self, study: Study) -> bool:
-        limit_s = _CONTENDING * study.candidates.leaders().get(None, 0.0)
-        close = (one for one in study.candidates.standings() if one.min_s <= limit_s)
-        return all(one.time_s <= _STEADY_FACTOR * one.min_s + _STEADY_S for one in close)
-
     def _steady_trials(self, study: Study) -> list[Trial]:
-        """Without finals. The best may well ship, so what its checks will need is compiled meanwhile."""
-        recheck(study, {})
-        if not study.has_earlier_trials:
-            races.start_compiling(study, best_so_far(study)[:1])
-        return self._trials(study)
+        steady.end_without_finals(study)
+        return steady.with_noise(self._trials(study))
 
-    def _finish_briefly(self, study: Study) -> list[Trial]:
-        if self._may_be_steady and self._is_steady(study):
-            return self._steady_trials(study)
-        hold_finals(study, fresh=None, occasion="unchecked", sustained=self._is_held_back)
-        self._differences += study.notes
-        return self._trials(study)
+    def _is_capped(self, study: Study) -> bool:
+        """Whether a power limit holds the leader back."""
+        if not can_be_held_back(study):
+            return False
+        leader = [one.spec for one in best_so_far(study) if one.spec.baseline_group is None][:1]
+        (alone := self._study(study.data)).enter_all(leader, "Timing")
+        hold_finals(alone, fresh=None, occasion="alone", sustained=True)
+        return any(final.measurement.sustained_s for final in alone.finals.values())
 
     def _finish(self, study: Study, sustained: bool = True) -> list[Trial]:
         def fresh() -> tuple[CaseFacts, Callable[[TrialSpec], TrialSpec | None]]:

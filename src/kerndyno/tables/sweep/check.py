@@ -28,7 +28,13 @@ from kerndyno.tables.model import (
 from kerndyno.tables.summary import describe_losses
 from kerndyno.tables.sweep.fitting import FAILED
 from kerndyno.tables.sweep.larger_sizes import failures_above
-from kerndyno.tables.sweep.make import chosen_settings, empty_section, listed_points, require_tolerance
+from kerndyno.tables.sweep.make import (
+    chosen_settings,
+    empty_section,
+    listed_points,
+    require_tolerance,
+    without_idle_baselines,
+)
 from kerndyno.tables.sweep.measurements import GroupSweep, Measuring, describe_failure, in_lockstep
 from kerndyno.tables.sweep.notes import loss_note, noise_note
 from kerndyno.tables.sweep.sanitizing import sanitize_choices, to_sanitize
@@ -110,7 +116,7 @@ def check_table(
     if not problems:
         raise nothing
     devices = device or list(dict.fromkeys(section.device_id for section in contents.sections))
-    with open_tuners(problems, devices, **settings) as tuners:
+    with open_tuners([*map(without_idle_baselines, problems)], devices, **settings) as tuners:
         pairs = [(tuner, own) for tuner in tuners if (own := _section_for(tuner, contents.sections, bool(device)))]
         # Devices of one model share a tuner, and a table may hold a section for each of them.
         pairs += [

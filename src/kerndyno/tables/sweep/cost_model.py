@@ -15,9 +15,11 @@ from numpy.typing import NDArray
 from kerndyno.tables.quantities import Quantity
 
 _TILES, _SPLITS = (16, 32, 64, 128, 256), (1, 2, 4, 8, 16)
+_SLICES = (1, 16, 32)
 _RESIDENT = (1, 2, 3, 4, 6, 8)  # blocks on a multiprocessor at once
+_DOUBT_OF_A_GUESS = 1.3  # how much better a number must fit that is not among the config's own
 _RIDGE = 1e-6
-_LENGTH, _NOISE = 2.0, 0.1  # in the log of a size; as a share of the variance
+_LENGTH, _NOISE = 3.0, 0.2  # in the log of a size; as a share of the variance
 Matrix = NDArray[np.float64]
 Sizes = Mapping[str, Matrix]
 """Each axis's size at a number of points."""
@@ -29,10 +31,15 @@ class CostModel:
     def __init__(self, sizes: Sizes, times: Matrix, values: Collection[int], multiprocessors: int) -> None:
         self._multiprocessors = multiprocessors
         tilings, splits = _tilings(list(sizes), values), sorted({*_SPLITS, *(one for one in values if one <= 64)})
-        counts, lengths = np.array([_count_and_length(tiles, sizes) for tiles in tilings]).transpose(1, 0, 2)
-        misfits = [_misfits(self._waves(counts * split, lengths, [1]) / times[:, None]) for split in splits]
-        split, tiling = np.unravel_index(np.argmin(misfits), np.shape(misfits))
-        self.tiles, self._split = tilings[tiling], splits[split]
+        extents = np.array([_extents(tiles, sizes) for tiles in tilings]).transpose(1, 0, 2)
+        sharings = list(product(splits, _SLICES))
+        misfits = np.array([_misfits(self._waves(extents, *one, [1]) / times[:, None]) for one in sharings])
+        guesses = np.add.outer(
+            [int(split not in (1, *values)) for split, _ in sharings],
+            [sum(tile not in values for _, tile in tiles.factors) for tiles in tilings],
+        )
+        sharing, tiling = np.unravel_index(np.argmin(misfits * _DOUBT_OF_A_GUESS**guesses), misfits.shape)
+        self.tiles, self._sharing = tilings[tiling], sharings[sharing]
         terms, self._known = self._terms(sizes), self._places(sizes)
         self._weights = _non_negative(terms / times[:, None])
         correlation = _correlation(self._known, self._known) + _NOISE * np.eye(len(times))
@@ -42,20 +49,26 @@ class CostModel:
         corrections = _correlation(self._places(sizes), self._known) @ self._corrections
         return np.asarray(np.log(self._terms(sizes) @ self._weights) + corrections)
 
-    def _waves(self, blocks: Matrix, length: Matrix, resident: Sequence[int]) -> Matrix:
-        """The terms, along a new last axis. A block has a fixed cost, and one that grows with its length."""
-        waves = (np.ceil(blocks / (self._multiprocessors * at_once)) for at_once in resident)
-        counts = [np.ones_like(blocks), blocks, *waves]
-        return np.stack([*counts, *(count * length for count in counts)], axis=-1)
+    def _waves(self, extents: Matrix, split: int, grain: int, resident: Sequence[int]) -> Matrix:
+        """The terms, along a new last axis, if up to `split` blocks share a tile in whole slices of the length `grain`.
+
+        A block has a fixed cost and one for each slice, and each writes its tile.
+        """
+        tiles, area, length = extents
+        slices = np.ceil(length / (split * grain))
+        parts = np.ceil(length / (slices * grain))
+        waves = (np.ceil(tiles * parts / (self._multiprocessors * at_once)) for at_once in resident)
+        counts = [np.ones_like(tiles), tiles * parts, *waves]
+        return np.stack([*counts, *(count * slices for count in counts), area * parts], axis=-1)
 
     def _terms(self, sizes: Sizes) -> Matrix:
         """With the products of the axes, which stand for the data that it moves."""
-        count, length = _count_and_length(self.tiles, sizes)
+        waves = self._waves(_extents(self.tiles, sizes), *self._sharing, _RESIDENT)
         groups = (group for axes in (1, 2, 3) for group in combinations(sizes.values(), axes))
-        return np.column_stack([self._waves(count * self._split, length, _RESIDENT), *map(_product, groups)])
+        return np.column_stack([waves, *map(_product, groups)])
 
     def _places(self, sizes: Sizes) -> Matrix:
-        return np.asarray(np.log(np.column_stack([*sizes.values(), _count_and_length(self.tiles, sizes)[0]])) / _LENGTH)
+        return np.asarray(np.log(np.column_stack([*sizes.values(), _extents(self.tiles, sizes)[0]])) / _LENGTH)
 
 
 def _tilings(names: Sequence[str], values: Collection[int]) -> list[Quantity]:
@@ -67,10 +80,11 @@ def _tilings(names: Sequence[str], values: Collection[int]) -> list[Quantity]:
     ]
 
 
-def _count_and_length(tiles: Quantity, sizes: Sizes) -> tuple[Matrix, Matrix]:
-    """How many tiles there are, and how far each reaches along the other axes."""
+def _extents(tiles: Quantity, sizes: Sizes) -> Matrix:
+    """Three rows: how many tiles there are, the area that they cover, and how far each reaches along the other axes."""
     count, tiled = _product([np.ceil(sizes[name] / tile) for name, tile in tiles.factors]), tiles.axes
-    return count, _product([np.ones_like(count), *(own for name, own in sizes.items() if name not in tiled)])
+    length = _product([np.ones_like(count), *(own for name, own in sizes.items() if name not in tiled)])
+    return np.array([count, _product([sizes[name] for name in tiled]), length])
 
 
 def _product(factors: Sequence[Matrix]) -> Matrix:

@@ -10,7 +10,7 @@ from kerndyno.tables.sweep.fitting import FAILED, Cut, Fit, Losses, segment_of
 
 _DEEPEST = 16
 # What a leaf, and what a config, must take off the mean loss, as shares of the tolerance. Each choice must be checked.
-_LEAF_SAVING, _CHOICE_SAVING, _LEAST_TOLERANCE = 1 / 200, 1 / 50, 0.005
+_LEAF_SAVING, _CHOICE_SAVING, _LEAST_TOLERANCE = 1 / 500, 1 / 50, 0.005
 _PENALTY = 3.0
 _SOFTNESS = 0.1  # a candidate with this loss still counts for about a third of a winner
 Indices = NDArray[np.intp]

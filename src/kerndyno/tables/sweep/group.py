@@ -8,8 +8,8 @@ from statistics import fmean
 from kerndyno.tables.domain import Domain
 from kerndyno.tables.model import KernelConfig, Node, Point, Score, TableGroup, shipped, trimmed
 from kerndyno.tables.sweep.fitting import FAILED
-from kerndyno.tables.sweep.larger_sizes import extend_upwards
-from kerndyno.tables.sweep.measurements import GroupSweep, Measuring, describe_failure
+from kerndyno.tables.sweep.larger_sizes import extend_upwards, first_large_case
+from kerndyno.tables.sweep.measurements import GroupSweep, Measuring, describe_failure, with_ahead
 from kerndyno.tables.sweep.modelled_ranges import ModelledRanges
 from kerndyno.tables.sweep.notes import failure_at, loss_note, noise_note, omission_notes
 from kerndyno.tables.sweep.points import (
@@ -31,12 +31,11 @@ Swept = tuple[TableGroup | None, list[str], list[str]]
 
 
 def sweep_group(sweep: GroupSweep, listed: list[Point], seed: int) -> Measuring[Swept]:
-    sweep.listed = Domain.around(listed, sweep.section.sizes)
-    swept = swept_points(listed, sweep.steps)
+    sweep.listed, sweep.listed_points = Domain.around(listed, sweep.section.sizes), listed
+    between = set(swept := swept_points(listed, sweep.steps)).difference(listed)
     swept = by_volume([*swept, *_other_kernel_sets(sweep, swept, seed)])
     sweep.tuner.compile_ahead(sweep.case(swept[0]))
-    searched = [*swept, *searched_inside(swept, sweep.steps, seed)]
-    yield from sweep.search(searched, briefly=set(searched).difference(listed))
+    yield from sweep.survey([*swept, *searched_inside(swept, sweep.steps, seed)], in_part=between)
     trials = [trial for point in swept for trial in sweep.searches[point] if not trial.baseline]
     if trials and all(trial.status == "unsupported" for trial in trials):
         return None, [f"{sweep.label()} is left out: {describe_failure(trials[0])}."], []
@@ -46,7 +45,8 @@ def sweep_group(sweep: GroupSweep, listed: list[Point], seed: int) -> Measuring[
         group, settled = yield from _attempt(sweep, shortlist, swept, seed)
     if not (group and group.checked):
         return None, omission_notes(sweep, None), [failure_at(sweep, point) for point in listed]
-    checked = yield from extend_downwards(sweep, group.tree, group.checked)
+    later = first_large_case(sweep, group.tree, group.checked)
+    checked = yield from with_ahead(extend_downwards(sweep, group.tree, group.checked), later)
     served, ends = yield from extend_upwards(sweep, group.tree, checked)
     group = replace(group, tree=trimmed(group.tree, served), checked=checked, served=served)
     scores, working = (*group.swept, *group.unseen), {score.point for score in group.swept}
@@ -88,7 +88,7 @@ def _attempt(
     if hidden := _unsearched_ends(sweep, ranges.beside_spikes()):
         # The search at a spike may have passed over the best config for the sizes around it.
         sweep.beside_spikes += hidden
-        yield from sweep.search(hidden, briefly=hidden)
+        yield from sweep.survey(hidden)
         return None, False
     tree = ranges.tree()
     working = [point for point in ranges.points if point in swept]

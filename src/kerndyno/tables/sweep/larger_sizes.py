@@ -4,12 +4,14 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from kerndyno.backends import host
 from kerndyno.measuring.buffers import BufferPlan
 from kerndyno.results.ranking import is_correct
 from kerndyno.spec.errors import Error, OutOfMemory
 from kerndyno.spec.trial import Trial
+from kerndyno.spec.values import Case
 from kerndyno.study.prefetch import stopwatch
 from kerndyno.tables.domain import UNLIMITED, Domain, is_within, outermost
 from kerndyno.tables.model import KernelConfig, Node, Point, leaves
@@ -34,6 +36,11 @@ def extend_upwards(sweep: GroupSweep, tree: Node, checked: Domain) -> Measuring[
     return served, [f"{cause}. So the table ends below that size." for cause in causes]
 
 
+def first_large_case(sweep: GroupSweep, tree: Node, checked: Domain) -> list[Case]:
+    """The one with which `extend_upwards` begins along a single size, if that takes long to make."""
+    return _LargerRuns(sweep, tree, checked).first_large_case()
+
+
 def failures_above(sweep: GroupSweep, tree: Node, checked: Domain, served: Domain) -> Measuring[list[str]]:
     """What now speaks against the sizes that a table serves above the checked ones."""
     yield from (growth := _LargerRuns(sweep, tree, checked)).run()
@@ -54,6 +61,11 @@ class _LargerRuns:
         self._largest_bytes = max(map(self._bytes, sweep.slots), default=0)
         room = min(host.memory_bytes(), sweep.tuner.device.memory_bytes) // 16
         self._most_bytes = max(_CHEAP_BYTES, min(self._largest_bytes * 5 // 4, room))
+
+    def first_large_case(self) -> list[Case]:
+        if len(self._sweep.steps) != 1 or not _CHEAP_BYTES < self._largest_bytes < self._most_bytes:
+            return []
+        return [self._sweep.case(shapes[0]) for shapes in islice(self._stages(self._checked.high, [0], True), 1)]
 
     def run(self) -> Measuring[None]:
         checked = self._checked

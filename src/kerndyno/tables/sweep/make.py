@@ -1,19 +1,21 @@
 """`make_table`: sweep every problem on every device, once it is sure that a table can hold them."""
 
+import copy
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from kerndyno.execute.selection import DeviceNames
+from kerndyno.execute.selection import DeviceNames, backend_of
 from kerndyno.measuring.timing import Timing
 from kerndyno.spec.errors import Error
 from kerndyno.spec.expressions import Expression
+from kerndyno.spec.function import Function
 from kerndyno.spec.kernel import Tunable
 from kerndyno.spec.objectives import Objective, parse_objectives
 from kerndyno.spec.problem import Problem
 from kerndyno.spec.rules import reach
-from kerndyno.spec.targets import Targets
+from kerndyno.spec.targets import Targets, load_problems
 from kerndyno.spec.values import Case
 from kerndyno.study.session import left_out, open_tuners
 from kerndyno.study.settings import Settings
@@ -63,7 +65,9 @@ def make_table(
             "A table holds one choice for each size, so it takes one objective. Keep one, or combine them in a "
             "metric with kd.Problem(metrics=...). To see their trade-off first, give both to `tune`."
         )
-    with open_tuners(problem, device, objective=str(chosen), seed=seed, **tuning) as tuners:
+    with open_tuners(
+        [*map(without_idle_baselines, load_problems(problem))], device, objective=str(chosen), seed=seed, **tuning
+    ) as tuners:
         contents = sweep_all(tuners, tolerance, seed, chosen, to_sanitize(tuners, sanitize))
         notes = [*contents.notes, *left_out(tuners), *dict.fromkeys(n for tuner in tuners for n in tuner.pool_notes)]
     targets = tuple(dict.fromkeys(origin for tuner in tuners if (origin := tuner.problem._origin)))
@@ -72,6 +76,17 @@ def make_table(
         del settings["strategy"]
         notes.append("Your own strategy cannot be recorded, so a check uses the default one unless it is given yours.")
     return Table(replace(contents, command=command, targets=targets, notes=tuple(notes), settings=settings))
+
+
+def without_idle_baselines(problem: Problem) -> Problem:
+    """No table holds a baseline, and a function's library takes seconds to import."""
+    contested, lighter = {backend_of(kernel) for kernel in problem.kernels if not kernel.baseline}, copy.copy(problem)
+    lighter.kernels = tuple(
+        kernel
+        for kernel in problem.kernels
+        if not (kernel.baseline and isinstance(kernel, Function) and backend_of(kernel) in contested)
+    )
+    return lighter
 
 
 def chosen_settings(tuning: Mapping[str, Any]) -> dict[str, Any]:

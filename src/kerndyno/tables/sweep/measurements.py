@@ -47,17 +47,18 @@ class GroupSweep:
         self.is_timed = TIME in reach([section.objective.name], tuner.problem.metrics)
         self.steps: Point = tuple(section.sizes.values())
         self.listed = Domain.unlimited(section.sizes)
+        self.listed_points: Sequence[Point] = ()  # at which the table's choice must pass a winner's checks
         self.beside_spikes: list[Point] = []
         self.searches: dict[Point, list[Trial]] = {}
         self.searched_in_full: set[Point] = set()
         self.banned: dict[KernelConfig, Trial] = {}
         self.passed: dict[KernelConfig, dict[Point, Mapping[str, float]]] = {}  # with the resources that it used
         self.slots: dict[Point, Slots] = {}
-        self.verified: set[KernelConfig] = set()  # by the checks that a winner gets
+        self.verified: dict[KernelConfig, set[Point]] = {}  # by the checks that a winner gets
         self.measured: dict[Point, None] = {}  # where times were taken, in order
         self.inconclusive: dict[Point, float] = {}  # with the noise there
         self._allowed: dict[tuple[KernelConfig, Point], bool] = {}
-        self._races: dict[tuple[Point, tuple[KernelConfig, ...], bool], Race] = {}
+        self._races: dict[tuple[Point, tuple[KernelConfig, ...], int], Race] = {}
 
     @property
     def typical_noise(self) -> float:
@@ -105,23 +106,35 @@ class GroupSweep:
         trials = [race.trials[candidate] for race in self._races.values() if candidate in race.trials]
         return next((trial for trial in reversed(trials) if not is_usable(trial)), None)
 
-    def search(self, points: Sequence[Point], briefly: Container[Point] = ()) -> Measuring[None]:
-        """A search that is made `briefly` only finds candidates: its winner does not get a winner's checks."""
+    def search(self, points: Sequence[Point]) -> Measuring[None]:
+        """With finals, and a winner's checks."""
+        self.searched_in_full.update(points)
+        yield from self._search(points, lambda _: self.tuner.tune, WithFreshInputs)
+
+    def survey(self, points: Sequence[Point], in_part: Container[Point] = ()) -> Measuring[None]:
+        """Search only to find candidates. The points `in_part` lie so near to others that those can guide them."""
+        yield from self._search(points, lambda point: partial(self.tuner.survey, in_part=point in in_part), dict)
+
+    def _search(
+        self,
+        points: Sequence[Point],
+        measure_at: Callable[[Point], Callable[[Case], list[Trial]]],
+        announced: Callable[[Case], Case],
+    ) -> Measuring[None]:
         self.searches |= {point: [] for point in points}
-        self.searched_in_full.update(point for point in points if point not in briefly)
         possible = [point for point in points if self.kernels_at(point)]
-        yield [self.case(point) if point in briefly else WithFreshInputs(self.case(point)) for point in possible]
+        yield [announced(self.case(point)) for point in possible]
         for point in possible:
-            self.searches[point] = self._measure(point, partial(self.tuner.tune, briefly=point in briefly))
+            self.searches[point] = self._measure(point, measure_at(point))
 
     def race(
         self, entries: Iterable[tuple[Point, Sequence[KernelConfig]]], in_doubt: Container[Point] = ()
     ) -> Measuring[dict[Point, Race]]:
         """Race the allowed candidates at each point. The same ones in the same order are measured only once.
 
-        The races are brief, except at the points that are `in_doubt`.
+        The points that are `in_doubt` get a second look.
         """
-        keys = [(p, tuple(c for c in own if self.allows(c, p)), p not in in_doubt) for p, own in entries]
+        keys = [(p, tuple(c for c in own if self.allows(c, p)), 1 + (p in in_doubt)) for p, own in entries]
         # The small cases go first, and are raced while the large ones are prepared.
         new = sorted((key for key in keys if key not in self._races and key[1]), key=lambda key: math.prod(key[0]))
         if new:
@@ -130,8 +143,8 @@ class GroupSweep:
             self._races[key] = self.race_now(*key)
         return {key[0]: self._races.get(key, Race()) for key in keys}
 
-    def race_now(self, point: Point, candidates: Sequence[KernelConfig], briefly: bool = False) -> Race:
-        race = partial(self.tuner.race, choices=[(c.kernel, c.config) for c in candidates], briefly=briefly)
+    def race_now(self, point: Point, candidates: Sequence[KernelConfig], look: int | None = None) -> Race:
+        race = partial(self.tuner.race, choices=[(c.kernel, c.config) for c in candidates], look=look)
         if not self.is_outside(point):
             trials = self._measure(point, race)
         else:
@@ -210,6 +223,16 @@ class GroupSweep:
         self.slots[point] = self.tuner.slots(self.case(point))
         for trial in filter(is_correct, trials):
             self.passed.setdefault(candidate_of(trial), {})[point] = trial.resources
+
+
+def with_ahead(job: Measuring[T], later: Sequence[Case]) -> Measuring[T]:
+    """While it runs, these cases are prepared too."""
+    try:
+        while True:
+            yield [*later, *next(job)]
+    except StopIteration as end:
+        result: T = end.value
+        return result
 
 
 def in_lockstep(tuner: Tuner, jobs: Sequence[Measuring[T]]) -> list[T]:

@@ -17,7 +17,7 @@ from kerndyno.tables.sweep.points import modelled_points
 from kerndyno.tables.sweep.ranges import Ranges
 from kerndyno.tables.sweep.shortlist import runners_up
 
-_NEAR_THE_BEST = math.log(1.25)
+_NEAR_THE_BEST = math.log(1.2)
 # The swept points keep their measured losses. The user has named them, so each has this share of the weight, or less.
 _SWEPT_SHARE, _ALL_SWEPT_SHARE = 0.003, 0.05
 

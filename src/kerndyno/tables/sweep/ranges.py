@@ -21,7 +21,7 @@ from kerndyno.tables.sweep.spikes import SpikeTests
 
 _ROUNDS = 14
 _POINTS_PER_RANGE = 16
-_CONTENDING = math.log(1.25)
+_CONTENDING = 0.05  # beyond the noise
 _SPIKE = math.log(1.05)
 _LEAF_COST = 0.1  # a tree can fence off any one point, which helps no other size
 
@@ -71,7 +71,7 @@ class Ranges:
             chosen = {self.shortlist[column] for segment in segments(fitted) for column in segment.chain}
             doubtful = {losses.points[row] for row in doubtful_rows(losses, fitted)} - self._confirmed
             # The second race has the opposite order, which also makes it another race to the store.
-            entries = {point: self._contenders([point], chosen)[::-1] for point in by_volume(doubtful)}
+            entries = {point: self._rivals(point, chosen)[::-1] for point in by_volume(doubtful)}
             estimates: dict[Point, Sequence[Point]] = {}
             for crossover in all_crossovers(losses, fitted):
                 step = self._features[crossover.axis].step
@@ -124,8 +124,12 @@ class Ranges:
 
     def _contenders(self, neighbours: Sequence[Point], chosen: set[KernelConfig]) -> list[KernelConfig]:
         """The shortlist without the candidates that are far behind at every one of these points."""
-        near = [self.races[neighbour].losses for neighbour in neighbours]
-        return [c for c in self.shortlist if c in chosen or any(losses.get(c, 0.0) < _CONTENDING for losses in near)]
+        near = [(race.losses, _CONTENDING + 2 * race.noise) for race in map(self.races.__getitem__, neighbours)]
+        return [c for c in self.shortlist if c in chosen or any(losses.get(c, 0.0) < most for losses, most in near)]
+
+    def _rivals(self, point: Point, chosen: set[KernelConfig]) -> list[KernelConfig]:
+        """The choices, and the best at this point, which the losses there are measured from."""
+        return [c for c in self.shortlist if c in chosen or self.races[point].losses.get(c) == 0]
 
     def _record(self, point: Point, race: Race, neighbours: Sequence[Point]) -> None:
         if old := self.races.get(point):

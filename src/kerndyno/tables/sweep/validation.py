@@ -42,18 +42,21 @@ def validate(sweep: GroupSweep, tree: Node, domain: Domain) -> Measuring[Point |
     for point, candidates in wanted.items():
         if sweep.is_legal(point) and _ban(sweep, tree, point, sweep.vet(point, candidates)):
             return point
-    places: dict[KernelConfig, list[Point]] = {}
+    checks: list[tuple[KernelConfig, Point]] = []
     for candidate in shipped(tree):
         if candidate not in sweep.verified and (passed := by_volume(sweep.passed.get(candidate, ()))):
             # Most of these sizes are small, so many runs fit the time there. Its own range may take another path.
             own = [point for point in sizes.chosen.get(candidate, ()) if point in passed] or passed
-            places[candidate] = list(dict.fromkeys(some[len(some) // 2] for some in (passed, own)))
-    yield [WithFreshInputs(sweep.case(point)) for points in places.values() for point in points]
-    for candidate, points in places.items():
-        sweep.verified.add(candidate)
-        for point in points:
-            if _ban(sweep, tree, point, _vet_thoroughly(sweep, point, candidate)):
-                return point
+            checks += [(candidate, some[len(some) // 2]) for some in (passed, own)]
+    for point in sweep.listed_points:
+        if (choice := sweep.choice(tree, point)) and point in sweep.passed.get(choice, ()):
+            checks += [] if point in sweep.verified.get(choice, ()) else [(choice, point)]
+    checks = list(dict.fromkeys(checks))
+    yield [WithFreshInputs(sweep.case(point)) for _, point in checks]
+    for candidate, point in checks:
+        sweep.verified.setdefault(candidate, set()).add(point)
+        if _ban(sweep, tree, point, _vet_thoroughly(sweep, point, candidate)):
+            return point
     return None
 
 
