@@ -88,14 +88,22 @@ def _holding(claims: Claims, what: str) -> Iterator[None]:
 def _take(held: ExitStack, claims: Claims, what: str) -> None:
     """Whoever waits holds the gate, so that one who has just had a turn cannot take the next as well."""
     for name, mode in claims:
+        if not os.path.lexists(_path(f"{name}.gate")):  # nobody waits
+            with suppress(BlockingIOError):
+                held.enter_context(_locked(f"{name}.lock", mode | fcntl.LOCK_NB, what))
+                continue
         with _locked(f"{name}.gate", fcntl.LOCK_EX | mode & fcntl.LOCK_NB, what):
             held.enter_context(_locked(f"{name}.lock", mode, what))
 
 
+def _path(name: str) -> Path:
+    """Not in TMPDIR or the cache folder: they differ between one user's jobs, or are shared between machines."""
+    return Path(os.environ.get("KERNDYNO_LOCK_DIR") or "/tmp", f"kerndyno-{os.getuid()}-{name}")
+
+
 @contextmanager
 def _locked(name: str, mode: int, what: str) -> Iterator[None]:
-    # Not TMPDIR or the cache folder: they differ between one user's jobs, or are shared between machines.
-    path = Path(os.environ.get("KERNDYNO_LOCK_DIR") or "/tmp", f"kerndyno-{os.getuid()}-{name}")
+    path = _path(name)
     while True:
         try:
             descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
