@@ -15,6 +15,7 @@ import time
 
 import kerndyno as kd
 from kerndyno.study.session import open_tuners
+from kerndyno.tables.sweep.make import without_idle_baselines
 
 SIZES_PER_TYPE = 8
 
@@ -26,7 +27,7 @@ def losses_against_full_search(table, scan, device):
         for dtype in scan.axes["dtype"].values
         for stretch in range(SIZES_PER_TYPE)
     ]
-    with open_tuners(scan, device) as (tuner,):
+    with open_tuners(without_idle_baselines(scan), device) as (tuner,):
         tuner.prefetch(cases)
         for case in cases:
             choices = table.lookup(**case), tuner.tune(case)[0]

@@ -48,6 +48,7 @@ def test_steady_times_need_no_finals_and_a_race_takes_them_from_the_search(tuner
     for trials in (tuner.survey(CASE), tuner.race(CASE, tuner.choices, look=1)):
         assert [(trial.status, trial.finalist) for trial in trials] == [("ok", False), ("ok", False), ("wrong", False)]
     assert len(tuner.requests) == 3
+    assert not tuner.race(CASE, tuner.choices, look=2)[0].finalist and len(tuner.requests) == 6
     assert tuner.race(CASE, tuner.choices)[0].finalist
 
 
@@ -64,6 +65,13 @@ def test_a_brief_search_does_not_stand_in_for_a_winners_checks(tuner_with, sampl
     assert not any(request.repeats for request in tuner.requests)
     tuner.tune(CASE)
     assert any(request.repeats for request in tuner.requests)
+
+
+def test_a_case_beside_a_searched_one_needs_only_part_of_its_space(tuner_with, monkeypatch):
+    monkeypatch.setattr("kerndyno.study.tuner._LEAST_PART", 2)
+    tuner = tuner_with(STEADY)
+    assert len(tuner.survey(CASE)) == 3
+    assert [trial.status for trial in tuner.survey({"n": 2000}, in_part=True)] == ["ok", "ok"]
 
 
 def test_a_small_space_is_compiled_ahead_for_a_card_only(tuner_with, monkeypatch):

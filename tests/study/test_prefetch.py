@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from concurrent.futures import wait
 from types import SimpleNamespace
 
 import pytest
@@ -72,8 +73,17 @@ def test_fresh_inputs_are_made_ahead_once_a_run_measures_and_never_given_twice(p
     assert len({0, *(data.seed for data in fresh)}) == 4
 
 
+def test_small_cases_do_not_hold_up_a_large_one(prefetcher):
+    cases, large = prefetcher(), {"n": 8 * MIB}
+    cases.expect([*({"n": n} for n in range(1, 40)), large])
+    for n in range(1, 20):
+        cases.get({"n": n})
+        wait(future for futures in cases._usual.started.values() for future in futures)
+    assert (8 * MIB, 0) in cases.made
+
+
 def test_fresh_inputs_that_no_winner_took_go_with_their_case(prefetcher):
     cases = prefetcher()
     for n in range(1, 20):
         cases.start_fresh(cases.get({"n": n}).case)
-    assert len(cases._started_fresh) == 1
+    assert len(cases._fresh.started) == 1

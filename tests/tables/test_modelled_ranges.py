@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from table_kit import make, section_of
 
+import kerndyno as kd
 from kerndyno.tables.model import leaves, shipped
 from kerndyno.tables.sweep import modelled_ranges, points, ranges
 from kerndyno.tables.sweep.cost_model import CostModel
@@ -61,7 +62,7 @@ def test_models_lose_far_less_than_a_tree_of_the_measured_points(tiled, only_fit
     assert modelled < min(0.025, mean_loss(make(tiled()), tuner) / 2)
 
 
-def test_modelled_ranges_keep_to_rules_and_steps_and_leave_out_what_fails(tiled):
+def test_modelled_ranges_keep_to_rules_and_leave_out_what_fails(tiled, tmp_path):
     def cost(kernel, M, N, K, ROWS, COLS, SPLIT):
         is_faulty = (ROWS, COLS, SPLIT) == (128, 128, 1) and M % 32 == 7
         return "wrong" if is_faulty else time_of(kernel, M, N, K, ROWS, COLS, SPLIT)
@@ -72,6 +73,8 @@ def test_modelled_ranges_keep_to_rules_and_steps_and_leave_out_what_fails(tiled)
     assert len(list(leaves(tree))) > 20 and mean_loss(table, tuner) < 0.1
     assert {"ROWS": 128, "COLS": 128, "SPLIT": 1} not in [choice.config for choice in shipped(tree)]
     assert all(shape["K"] % table.lookup(**shape).config["SPLIT"] == 0 for shape in shapes(300))
+    table.save(tmp_path / "table.json")
+    assert section_of(kd.Table.load(tmp_path / "table.json")).groups[0].tree == tree
     checked = [choice for _, choice, thoroughly in tuner.vetted if thoroughly]
     assert all((choice.kernel, choice.config) in checked for choice in shipped(tree))
 

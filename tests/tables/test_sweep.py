@@ -89,6 +89,13 @@ def test_the_same_times_ask_for_the_same_measurements_and_announce_them(model_tu
     assert not tuners[0].unannounced
 
 
+def test_the_choice_at_each_listed_size_gets_a_winners_checks_there(model_tuner):
+    tuner = model_tuner(TWO, {"n": [2**10, 2**12, 2**26]}, crossing_at(70_000))
+    make(tuner)
+    checked = {(case["n"], kernel) for case, (kernel, _), thoroughly in tuner.vetted if thoroughly}
+    assert checked >= {(2**10, "lean"), (2**12, "lean"), (2**26, "bulk")}
+
+
 def test_unseen_sizes_are_new_odd_and_legal(model_tuner):
     tuner = model_tuner(TWO, {"n": kd.Axis([48 * 2**4, 48 * 2**12], multiple_of=48)}, crossing_at(10_000))
     group = group_of(make(tuner))
