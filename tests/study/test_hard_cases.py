@@ -158,3 +158,10 @@ def test_a_check_that_gives_an_array_says_how_many_fail_and_where():
     kernels = [twice_kernel("cpu", TWICE + "y[123] = y[456] = 0;")]
     (trial,) = tune(twice_problem(kernels, reference=None, check=lambda x, y: (y == 2 * x).reshape(10, 100))).trials
     assert "False for 2 of 1,000 values, first at [1, 23]" in trial.message
+
+
+def test_a_rarely_wrong_winner_with_threads_is_searched_for_races(all_repeats):
+    team = "\n#pragma omp parallel num_threads(2)\n{ }\n"
+    body = f"if (!FAST) spin(300); {TWICE} {team} if (++calls % 50 == 37 && FAST) y[500] = 0;"
+    problem = twice("cpu", body, "STATE unsigned calls;", params={"FAST": [1, 0]})
+    assert statuses(tune(problem, timing=kd.Timing(runs=3, warmup=0)), "FAST") == {1: "wrong", 0: "ok"}

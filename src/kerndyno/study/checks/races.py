@@ -38,11 +38,11 @@ def start_compiling(study: Study, finalists: Iterable[Candidate]) -> None:
 
 
 def _delayed(study: Study, candidates: Iterable[Candidate]) -> dict[TrialSpec, Candidate]:
-    """None for a software device, which runs a group's threads one after another."""
+    """None for a software device, which runs a group's threads one after another. One that failed has only its cost."""
     return {
         replace(candidate.spec, variant=variant, is_altered=True): candidate
         for candidate in (() if study.device.is_software else candidates)
-        if (variant := with_delays(candidate.spec.variant, candidate.time_s))
+        if (variant := with_delays(candidate.spec.variant, candidate.cost_s or 0.0))
     }
 
 
