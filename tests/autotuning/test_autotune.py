@@ -319,6 +319,7 @@ def test_a_large_space_is_searched_within_its_rules_and_budget(load):
     assert way_of(kernel) == 1
 
 
+@pytest.mark.alone
 def test_ties_go_to_the_first_and_threads_tune_a_key_once(load, monkeypatch):
     from kerndyno.autotuning import tuning
 

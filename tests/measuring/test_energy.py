@@ -102,6 +102,7 @@ def test_a_machine_without_a_counter_says_so(tmp_path, monkeypatch):
         tune(twice("cpu"), "cpu", objective="energy_j")
 
 
+@pytest.mark.alone
 def test_a_cards_energy_is_in_reason(gpu):
     body = f"{TWICE} spin(200);"
     best = tune(
