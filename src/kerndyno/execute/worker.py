@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib import import_module
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
@@ -34,15 +35,16 @@ from kerndyno.execute.shared_outputs import SharedOutputs
 _LONGEST_IDLING_S = 5.0
 
 
-def main(channel: int, lifeline: int) -> None:
+def main(channel: int, lifeline: int, warm_up: Callable[[Backend], None] = lambda _: None) -> None:
     hooks.install()
-    serve(channel, lifeline, _answering)
+    serve(channel, lifeline, partial(_answering, warm_up=warm_up))
 
 
-def _answering(connection: Connection) -> Iterator[object]:
+def _answering(connection: Connection, warm_up: Callable[[Backend], None]) -> Iterator[object]:
     (device, libraries), outputs = connection.recv(), SharedOutputs(recv_handle(connection))
     executor, request, reply = Executor(_open(device, libraries), outputs.places), Rest(), None
     replaced: Callable[[], str | None] | None = None
+    warm_up(executor.backend)
 
     def ask(question: Question) -> Any:
         if replaced and request_runs_function:

@@ -16,8 +16,10 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from typing import Any
 
+from kerndyno.backends.protocol import Backend
 from kerndyno.execute import worker
 from kerndyno.execute.child import Child, Died
+from kerndyno.execute.functions.arrays import load_framework
 from kerndyno.execute.serving import serve
 from kerndyno.spec.errors import Error
 
@@ -136,8 +138,15 @@ def _be_a_worker(
         os.environ.update(environment)
         os.chdir(folder)
         sys.path[:] = path
-        worker.main(channel, lifeline)
+        worker.main(channel, lifeline, _warm_up)
     except BaseException:
         traceback.print_exc()
     finally:
         os._exit(1)
+
+
+def _warm_up(backend: Backend) -> None:
+    """While it waits for its answer. It launches nothing, as another worker may be timing."""
+    if backend.info.backend == "cuda":
+        with contextlib.suppress(Exception):  # the answer that needs it reports that
+            load_framework("torch", backend).cuda.current_blas_handle()
