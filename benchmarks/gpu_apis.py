@@ -1,7 +1,7 @@
 """One GPU through three APIs: `copy` of 1 GiB, the WGSL `scan` of 2^26, and `rmsnorm` beside PyTorch's.
 
 Needs an NVIDIA GPU with its Vulkan and OpenCL drivers, the extras cuda, wgpu and opencl, and torch.
-Every kernel is tuned and checked, and timed from a cold cache.
+Every kernel is tuned and checked, and timed from a cold cache. `scan` is also timed at its default config.
 """
 
 import torch
@@ -13,9 +13,9 @@ APIS = ["cuda", "wgpu", "opencl"]
 ROWS, COLS = 16384, 4096
 
 
-def tuned(name, devices, **axes):
+def winners(name, devices, run=kd.tune, **axes):
     (problem,) = kd.load_problems(name)
-    results = kd.tune(problem.with_axes(**axes), devices, store=False)
+    results = run(problem.with_axes(**axes), devices, store=False)
     assert results.complete, [trial.message for trial in results.trials]
     return results.best
 
@@ -28,14 +28,15 @@ def main():
     gpu = kd.device("cuda")
     assert not any(kd.device(name).is_software for name in APIS)
     print(gpu.model)
-    copies = tuned("copy", APIS, n=[2**28])
+    copies = winners("copy", APIS, n=[2**28])
     ceiling = copies[0].gb_per_s
     for best in copies:
         floor = f"an empty kernel reads {best.floor_s * 1e6:.2f} µs"
         print(f"copy    {describe(best)}  {best.gb_per_s / ceiling:.3f} of CUDA's  {best.config}, {floor}")
-    for best in tuned("scan", "wgpu", n=[2**26], dtype=["int32", "float32"]):
-        print(f"scan    {describe(best)}  {best.gb_per_s / ceiling:.3f} of CUDA's copy  {best.config}")
-    for best in tuned("rmsnorm", gpu, rows=[ROWS], cols=[COLS]):
+    for label, run in (("tuned", kd.tune), ("default", kd.bench)):
+        for best in winners("scan", "wgpu", run, n=[2**26], dtype=["int32", "float32"]):
+            print(f"scan    {describe(best)}  {best.gb_per_s / ceiling:.3f} of CUDA's copy  {label} {best.config}")
+    for best in winners("rmsnorm", gpu, rows=[ROWS], cols=[COLS]):
         x = torch.randn(ROWS, COLS, device="cuda", dtype=getattr(torch, best.case["dtype"]))
         weight = torch.rand_like(x[0]) + 0.5
         peer_s = peer_time_s(gpu, lambda x=x, weight=weight: torch.nn.functional.rms_norm(x, (COLS,), weight, 1e-5))

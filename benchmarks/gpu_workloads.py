@@ -1,4 +1,4 @@
-"""The tuned `scan` beside CUB (torch.cumsum), and `copy` beside the driver's copy, at 2^28 elements.
+"""`scan` beside CUB (torch.cumsum) and `copy`, and `copy` beside the driver's copy, at 2^28 elements.
 
 Needs an NVIDIA GPU, and torch. Both sides start from a cold cache and are timed on the device, by CUPTI.
 """
@@ -15,6 +15,7 @@ def main():
     gpu = kd.device("cuda")
     problems = [problem.with_axes(n=[N]) for problem in kd.load_problems(["scan", "copy"])]
     winners = kd.tune(problems, gpu, store=False).best
+    ceiling = next(best.gb_per_s for best in winners if best.problem == "copy")
     print(f"{gpu.model}, 2^28 elements, GB/s read plus written")
     for best in winners:
         dtype = getattr(torch, best.case["dtype"])
@@ -26,7 +27,11 @@ def main():
             x.uniform_(0, 100)
             peer, peer_s = "driver", peer_time_s(gpu, lambda x=x, y=y: y.copy_(x))
         rates = f"kerndyno {best.gb_per_s:,.0f}  {peer} {2 * x.nbytes / peer_s / 1e9:,.0f}"
-        print(f"{best.problem:<5}{best.case['dtype']:<9}{rates}  ratio {peer_s / best.median_s:.3f}  {best.config}")
+        ratios = f"ratio {peer_s / best.median_s:.3f}  {best.gb_per_s / ceiling:.3f} of copy"
+        print(f"{best.problem:<5}{best.case['dtype']:<9}{rates}  {ratios}  {best.config}", flush=True)
+    for trial in kd.bench(problems[0], gpu, store=False).best:
+        rates = f"default  {trial.gb_per_s:,.0f}  {trial.gb_per_s / ceiling:.3f} of copy"
+        print(f"scan {trial.case['dtype']:<9}{rates}  {trial.config}")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import os
 
+import numpy as np
 import pytest
 from kit import on
 from workload_kit import bare
@@ -51,6 +52,24 @@ def test_every_config_is_right(device):
     assert len(problems) == (2 if device == "opencl" else 4)
     for problem in problems:
         assert sum(t.problem == problem.name and t.status != "invalid" for t in trials) >= (budget or 4)
+
+
+@on("wgpu")
+@pytest.mark.parametrize("dtype", ["int32", "float32", "float64"])
+def test_the_wgsl_scan_needs_no_other_workgroup_to_go_on(device, dtype):
+    """The first tiles count as taken, by workgroups that stall for good. One of them has written half of a state."""
+    device, stalled, block, n = kd.device(device), 41, 16, 50 * 256 - 3
+    if dtype == "float64" and not {"float64", "int64"} <= set(device.features):
+        pytest.skip("The adapter has no 64-bit types.")
+    (kernel,) = (kernel for kernel in scan.kernels if kernel.language == "wgsl")
+    constants = {"elem_t": np.dtype(dtype), "BLOCK": block, "ROUNDS": 1, **kernel.constants.function(dtype, block)}
+    x = np.random.default_rng(0).integers(-1000, 1000, n).astype(dtype)
+    states = np.zeros((51, constants["STATE_WORDS"]), np.uint32)
+    states[0, 0], states[30, 0] = stalled, 0x2_1234
+    y = device.zeros(n, dtype)
+    program = device.compile(kernel.read(), "scan", constants=constants, language="wgsl")
+    device.launch(program, [device.buffer(x), y, device.buffer(states), np.uint32(n)], kd.Launch(50, block))
+    np.testing.assert_array_equal(y.read()[256 * stalled :], np.cumsum(x)[256 * stalled :])
 
 
 def test_a_slip_in_rmsnorm_is_caught():

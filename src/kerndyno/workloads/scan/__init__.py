@@ -10,6 +10,10 @@ from kerndyno.workloads.memory import require_room
 
 _TYPES = ["int32", "float32", "float64"]
 _VECTOR_BYTES = 16
+# Many blocks poll a tile's state. Packed side by side, the states make them queue for a few cache lines.
+_STATE_BYTES = 64
+# The tiles that a WGSL workgroup looks at together, and its looks before it stops waiting for one.
+_WINDOW, _PATIENCE = 32, 64
 
 
 def _args(n: int, dtype: str, rng: np.random.Generator) -> dict[str, Any]:
@@ -32,28 +36,26 @@ def _direct_bytes(BLOCK: int) -> int:
 
 def _scratch(x: Any, BLOCK: int, HELD: int, STAGED: int) -> dict[str, kd.Scratch]:
     tiles = _launch(x, BLOCK, HELD, STAGED).grid[0]
-    return {"states": kd.Scratch(tiles * x.itemsize // 4, "uint64", zero=x.nbytes > _direct_bytes(BLOCK))}
+    return {"states": kd.Scratch((tiles, _STATE_BYTES // 8), "uint64", zero=x.nbytes > _direct_bytes(BLOCK))}
 
 
-def _spans(n: int, BLOCK: int, ROUNDS: int) -> kd.Launch:
+def _wgsl_launch(n: int, BLOCK: int, ROUNDS: int) -> kd.Launch:
     return kd.Launch.cover(n, BLOCK, per_thread=16 * ROUNDS)
 
 
-def _wgsl_scratch(n: int, dtype: str, BLOCK: int, ROUNDS: int) -> dict[str, kd.Scratch]:
-    return {name: kd.Scratch(_spans(n, BLOCK, ROUNDS).grid[0], dtype) for name in ("sums", "through_span")}
+def _wgsl_constants(dtype: str, BLOCK: int) -> dict[str, Any]:
+    size = np.dtype(dtype).itemsize
+    looking = {"WINDOW": min(BLOCK, _WINDOW), "PATIENCE": _PATIENCE, "STATE_WORDS": _STATE_BYTES // 4}
+    return {"bits_t": np.dtype(f"u{size}"), "WIDE": size == 8, **looking}
 
 
-def _wgsl_steps(n: int, BLOCK: int, ROUNDS: int) -> list[kd.Step]:
-    """The sums are scanned as one long span, which reads no offset."""
-    spans = _spans(n, BLOCK, ROUNDS).grid[0]
-    launch, sizes = kd.Launch(spans, BLOCK).folded(), (np.uint32(n % 2**32), np.uint32(ROUNDS))
-    of_sums = np.uint32(spans), np.uint32(_spans(spans, BLOCK, 1).grid[0])
-    steps = [
-        kd.Step("sum_spans", launch, ["x", "sums", *sizes]),
-        kd.Step("scan_spans", kd.Launch(1, BLOCK), ["sums", "through_span", "sums", *of_sums]),
-        kd.Step("scan_spans", launch, ["x", "y", "through_span", *sizes]),
-    ]
-    return steps if spans > 1 else steps[-1:]
+def _wgsl_scratch(n: int, BLOCK: int, ROUNDS: int) -> dict[str, kd.Scratch]:
+    tiles = _wgsl_launch(n, BLOCK, ROUNDS).grid[0]
+    return {"states": kd.Scratch((tiles + 1, _STATE_BYTES // 4), "uint32", zero=tiles > 1)}
+
+
+def _wgsl_step(n: int, BLOCK: int, ROUNDS: int) -> kd.Step:
+    return kd.Step("scan", _wgsl_launch(n, BLOCK, ROUNDS).folded(), ["x", "y", "states", np.uint32(n % 2**32)])
 
 
 def _with_torch(x: Any, y: Any) -> None:
@@ -79,17 +81,18 @@ scan = kd.Problem(
             "scan.cu",
             params={"BLOCK": [128, 256, 512], "HELD": [1, 2, 4, 8, 16, 20], "STAGED": [0, 8, 16]},
             where="STAGED == 0 or HELD >= 8",
-            default={"BLOCK": 256, "HELD": 16, "STAGED": 0},
-            constants=lambda BLOCK: {"DIRECT_BYTES": _direct_bytes(BLOCK)},
+            default={"BLOCK": 128, "HELD": 16, "STAGED": 0},
+            constants=lambda BLOCK: {"DIRECT_BYTES": _direct_bytes(BLOCK), "STATE_WORDS": _STATE_BYTES // 8},
             scratch=_scratch,
             launch=_launch,
         ),
         kd.Kernel(
             "scan.wgsl",
-            params={"BLOCK": [64, 128, 256, 512], "ROUNDS": [1, 2, 4, 8, 16]},
-            default={"BLOCK": 256, "ROUNDS": 2},
+            params={"BLOCK": [64, 128, 256], "ROUNDS": [1, 2, 3, 4]},
+            default={"BLOCK": 128, "ROUNDS": 4},
+            constants=_wgsl_constants,
             scratch=_wgsl_scratch,
-            launch=_wgsl_steps,
+            launch=_wgsl_step,
         ),
         *baselines(lambda x, y: np.cumsum(x, out=y), _with_torch),
     ],

@@ -3,7 +3,8 @@
 // on blocks starting in the order of their index.
 //
 // A block moves no data while it looks back, so the speed depends on how much each multiprocessor can hold meanwhile.
-// A thread holds HELD 16-byte vectors in registers and STAGED more in shared memory.
+// A thread holds HELD 16-byte vectors in registers and STAGED more in shared memory. Where the GPU can, a block also
+// has a later tile fetched into L2, which keeps the memory at work meanwhile.
 //
 // The tiles' states must be cleared first, which for a short array costs more than the scan. So up to DIRECT_BYTES
 // there are no states: each block adds up everything before its tile by itself.
@@ -11,6 +12,7 @@ typedef unsigned long long u64;
 
 constexpr int LANES = 16 / sizeof(elem_t), VECTORS = HELD + STAGED, WARPS = BLOCK / 32, WORDS = sizeof(elem_t) / 4;
 constexpr int BATCH = HELD < 8 ? 8 : 1;  // loads in flight in a direct sum, where there are registers to spare
+constexpr long long AHEAD_BYTES = 4 << 20;
 constexpr unsigned ALL = 0xffffffff;
 enum : unsigned { PENDING, TILE_SUM, RUNNING_TOTAL };
 
@@ -20,13 +22,13 @@ union Value { elem_t value; unsigned words[WORDS]; };
 // Every 64-bit word holds the flag beside 32 bits of the value, so a state needs no fence and cannot be read torn.
 __device__ void publish(volatile u64* states, int tile, unsigned flag, elem_t value) {
   const Value v = {value};
-  for (int w = 0; w < WORDS; w++) states[tile * WORDS + w] = (u64)flag << 32 | v.words[w];
+  for (int w = 0; w < WORDS; w++) states[(size_t)tile * STATE_WORDS + w] = (u64)flag << 32 | v.words[w];
 }
 
 __device__ unsigned peek(const volatile u64* states, int tile, elem_t& value) {
   u64 words[WORDS];
   Value v;
-  for (int w = 0; w < WORDS; w++) v.words[w] = words[w] = states[tile * WORDS + w];
+  for (int w = 0; w < WORDS; w++) v.words[w] = words[w] = states[(size_t)tile * STATE_WORDS + w];
   value = v.value;
   return words[0] >> 32 == words[WORDS - 1] >> 32 ? words[0] >> 32 : PENDING;
 }
@@ -52,7 +54,7 @@ __device__ elem_t look_back(const u64* states, int tile, int lane) {
     elem_t value = 0;
     unsigned flag = other < 0 ? RUNNING_TOTAL : PENDING, totals, needed;
     do {
-      if (flag != RUNNING_TOTAL) flag = peek(states, other, value);
+      if (flag == PENDING) flag = peek(states, other, value);
       totals = __ballot_sync(ALL, flag == RUNNING_TOTAL);
       needed = totals ^ (totals - 1);  // the lanes up to the nearest total; all, if there is none
     } while (__ballot_sync(ALL, flag == PENDING) & needed);
@@ -78,6 +80,15 @@ __device__ void stage(Vector* to, const Vector* from, bool present) {
 #endif
 }
 
+__device__ void prefetch(const elem_t* x, long long count, int tile) {
+#if __CUDA_ARCH__ >= 900
+  constexpr int TILE_BYTES = BLOCK * VECTORS * sizeof(Vector);
+  const long long at = (long long)tile * TILE_BYTES + AHEAD_BYTES;
+  if (threadIdx.x == 0 && at + TILE_BYTES <= count * sizeof(elem_t))
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"((const char*)x + at), "n"(TILE_BYTES) : "memory");
+#endif
+}
+
 // A warp takes one run of the tile, 32 vectors at a time. The last tile is padded with zeros, not given code of its
 // own, which it would have to fetch from memory while everything waits.
 __global__ void __launch_bounds__(BLOCK)
@@ -96,6 +107,7 @@ __global__ void __launch_bounds__(BLOCK)
     if (k < HELD) held[k] = 32 * k < left ? from[32 * k] : Vector{};
     else stage(staged + (k - HELD) * BLOCK + threadIdx.x, from + 32 * k, 32 * k < left);
   }
+  prefetch(x, count, tile);
   // The values after the last whole vector.
   const long long ragged = count / LANES * LANES + lane;
   const bool takes_ragged = tile == gridDim.x - 1 && warp == WARPS - 1;
