@@ -102,7 +102,7 @@ def on_gpu():
     native, portable = bench(sph.step, n, [cuda, wgpu])
     neighbours = native.gflop_per_s * 1e9 * native.time_s / sph.problems.STEP_FLOPS / n
     print(f"{cuda.model} (wgpu: {wgpu.model}): sph-step, {n:,} particles, {neighbours:.1f} neighbours each")
-    print(f"{describe(native)} (target: under 2 ms)")
+    print(f"{describe(native)} (target: at most 0.55 ms)")
     print(f"{describe(portable)}, {portable.median_s / native.median_s:.2f} times CUDA's (target: at most 2)")
     for device in (cuda, wgpu):
         scaling(device, n, steps=20)

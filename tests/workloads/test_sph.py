@@ -142,9 +142,10 @@ def test_the_cuda_kernels_compile_with_no_gpu(name, dtype):
 
     method = methods.METHODS["cuda"][name]
     unit = make_unit(method.file.name, method.file.read_text(), "cuda", method.file.parent)
-    calls = tuple(Call(entry) for entry in ("find_density", "find_pressure", "advance"))
+    entries = ["find_density", "find_pressure", "advance"] + ["find_pushes"] * (name == "cell_list")
+    calls = tuple(map(Call, entries))
     constants = {"elem_t": np.dtype(dtype), **method.constants(method.default), **method.default}
-    assert [call["spill_bytes"] for call in Nvrtc("sm_90a").compile(Variant(unit, constants, calls)).calls] == [0] * 3
+    assert {call["spill_bytes"] for call in Nvrtc("sm_90a").compile(Variant(unit, constants, calls)).calls} == {0}
 
 
 @everywhere
@@ -180,6 +181,12 @@ def clumped(rng):
     return rng.permutation(np.concatenate([clump, rng.random((301, 3)) * BOX]))
 
 
+def ever_denser(rng):
+    """Along one row of cells, so that runs of candidates have every length up to twice what CUDA's masks hold."""
+    along = 0.2 * np.sqrt(rng.random(150))
+    return np.column_stack([along, rng.uniform(0.05, 0.058, (150, 2))])
+
+
 def on_borders(rng):
     """On the corners of cells, the box's faces included, and one float32 to either side."""
     corners = np.minimum(rng.integers(0, (19, 12, 16), (1999, 3)) * RADIUS / 2, BOX).astype(np.float32)
@@ -191,7 +198,9 @@ def outside_the_box(rng):
 
 
 @everywhere
-@pytest.mark.parametrize(("arrange", "dt"), [(clumped, 1e-12), (on_borders, 1e-4), (outside_the_box, 1e-4)])
+@pytest.mark.parametrize(
+    ("arrange", "dt"), [(clumped, 1e-12), (ever_denser, 1e-5), (on_borders, 1e-4), (outside_the_box, 1e-4)]
+)
 def test_the_cell_list_agrees_with_all_pairs_and_the_tree(device, arrange, dt):
     rng = np.random.default_rng(2)
     x = arrange(rng).astype(np.float32)

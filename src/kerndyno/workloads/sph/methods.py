@@ -17,7 +17,7 @@ _SUFFIXES = {"c": "c", "cuda": "cu", "wgsl": "wgsl"}
 # C's change no result, and without them its loops over lanes stay scalar. CUDA's gives float32 the roots and divisions
 # that WGSL has, good to two units in the last place.
 _OPTIONS = {"c": ["-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd"], "cuda": ["--use_fast_math"], "wgsl": []}
-_SCAN_BLOCK, _TEAMS_BLOCK, _PARTS = 256, 128, 16
+_SCAN_BLOCK, _TEAMS_BLOCK, _PARTS, _WARP = 256, 128, 16, 32
 _TILE = 4 * _SCAN_BLOCK
 _MOST_FOR_ALL_PAIRS = 8192
 
@@ -133,12 +133,26 @@ def _grid(job: Request) -> tuple[list[int], float]:
         width *= 1.125
 
 
+def _cuda_step(job: Request, launch: kd.Launch, scalars: list[Any]) -> Passes:
+    """It notes each particle's neighbours once, and puts the outcomes in the place of the points."""
+    state = ["places", "motions", "lists"]
+    steps = [
+        kd.Step("find_pressure", launch, ["fluid", "starts", "points", "velocity", *state, *scalars]),
+        kd.Step("find_pushes", launch, ["fluid", "starts", *state, "points", *scalars]),
+        kd.Step("advance", launch, ["fluid", "ranks", "points", "position", "velocity", "density", scalars[0]]),
+    ]
+    runs = (2 * job.config["ROWS"] + 1) ** 2 + 2
+    lists = kd.Scratch((math.ceil(job.count / _WARP), runs, _WARP), "int64")
+    vectors = kd.Scratch((job.count, 4), job.fluid.dtype)
+    return Passes({"places": vectors, "motions": vectors, "lists": lists}, steps)
+
+
 def _cell_list(language: str, job: Request) -> Passes:
     (nx, ny, nz), width = _grid(job)
     scalars = [*map(np.int32, (job.count, nx, ny, nz)), job.fluid.dtype.type(1 / width)]
     tiles = nx * ny * nz // _TILE + 1
-    # A point is three coordinates and an index.
-    points = kd.Scratch((job.count, 4), job.fluid.dtype)
+    # A point is three coordinates and an index. CUDA reads a few past the last.
+    points = kd.Scratch((job.count + (job.config["UNROLL"] if language == "cuda" else 0), 4), job.fluid.dtype)
     scratch = {"starts": kd.Scratch(tiles * _TILE, "int32"), "points": points}
     if language == "c":
         launch = None
@@ -148,14 +162,18 @@ def _cell_list(language: str, job: Request) -> Passes:
         launch = _cover(language, job.count, job.config["BLOCK"])
         over_tiles = _cover(language, tiles * _SCAN_BLOCK, _SCAN_BLOCK)
         scratch |= {"ranks": kd.Scratch(job.count, "int32"), "tiles": kd.Scratch(tiles, "int32")}
+        cleared = ["points"] if language == "cuda" else []
         steps = [
             kd.Step("clear_cells", over_tiles, ["starts"]),
-            kd.Step("count_cells", launch, ["position", "starts", "ranks", *scalars]),
+            kd.Step("count_cells", launch, ["position", "starts", "ranks", *cleared, *scalars]),
             kd.Step("sum_tiles", over_tiles, ["starts", "tiles"]),
             kd.Step("scan_tiles", over_tiles, ["starts", "tiles"]),
             kd.Step("sort_points", launch, ["position", "starts", "ranks", "points", *scalars]),
         ]
-    physics = _physics(job, launch, ["starts", "points"], scalars, reread=True)
+    if launch and language == "cuda" and job.moves:
+        physics = _cuda_step(job, launch, scalars)
+    else:
+        physics = _physics(job, launch, ["starts", "points"], scalars, reread=True)
     return Passes(scratch | physics.scratch, steps + physics.steps)
 
 
@@ -167,9 +185,11 @@ def _methods(language: str) -> dict[str, Method]:
             "cell_list": Method("cell_list", language, _cell_list, lanes, {"LANES": 8}),
             "all_pairs": Method("all_pairs", language, _all_pairs, lanes, {"LANES": 8}, small),
         }
-    cells = {"BLOCK": [128, 256], "ROWS": [1, 2], "UNROLL": [1, 2, 4]}
+    cells, block = {"BLOCK": [128, 256], "ROWS": [1, 2], "UNROLL": [1, 2, 4]}, 128
+    if language == "cuda":
+        cells, block = cells | {"BLOCK": [128, 256, 512], "UNROLL": [2, 3, 4]}, 256
     return {
-        "cell_list": Method("cell_list", language, _cell_list, cells, {"BLOCK": 128, "ROWS": 2, "UNROLL": 2}),
+        "cell_list": Method("cell_list", language, _cell_list, cells, {"BLOCK": block, "ROWS": 2, "UNROLL": 2}),
         "all_pairs": Method("all_pairs", language, _all_pairs, {"TEAM": [1, 8, 32]}, {"TEAM": 32}, small),
     }
 

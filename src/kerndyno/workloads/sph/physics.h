@@ -11,9 +11,12 @@ INLINE float larger(float a, float b) { return fmaxf(a, b); }
 INLINE double larger(double a, double b) { return fmax(a, b); }
 INLINE float smaller(float a, float b) { return fminf(a, b); }
 INLINE double smaller(double a, double b) { return fmin(a, b); }
-// Its argument is never above 1, and saturation is free on the instruction that computes it.
-INLINE float ramp(float x) { return __saturatef(x); }
-INLINE double ramp(double x) { return fmax(x, 0.0); }
+// a b + c, or zero if that is more. It is never above 1, and saturation is free, but only where it is spelled out.
+INLINE float ramp(float a, float b, float c) {
+  asm("fma.rn.ftz.sat.f32 %0, %1, %2, %0;" : "+f"(c) : "f"(a), "f"(b));
+  return c;
+}
+INLINE double ramp(double a, double b, double c) { return fmax(a * b + c, 0.0); }
 #else
 #define INLINE static inline __attribute__((always_inline))
 #define ALIGNED
@@ -21,7 +24,7 @@ INLINE elem_t root(elem_t x) { return _Generic(x, float: __builtin_sqrtf(x), dou
 // A NaN for `a` gives `b`, as on the GPU, so a simulation that blows up still indexes within its grid.
 INLINE elem_t larger(elem_t a, elem_t b) { return a > b ? a : b; }
 INLINE elem_t smaller(elem_t a, elem_t b) { return a < b ? a : b; }
-INLINE elem_t ramp(elem_t x) { return larger(x, 0); }
+INLINE elem_t ramp(elem_t a, elem_t b, elem_t c) { return larger(a * b + c, 0); }
 #endif
 
 // As Fluid.packed in fluid.py lays it out. `radius` is the spline's support: twice the smoothing length.
@@ -53,7 +56,7 @@ INLINE elem_t squared(Vector d) { return (elem_t)1e-30 + d.x * d.x + d.y * d.y +
 // The spline, up to a factor. It is zero beyond the radius.
 INLINE elem_t weight(Spline spline, Vector a, Vector b) {
   const elem_t r = root(squared(minus(a, b)));
-  const elem_t outer = ramp(1 - r * spline.per_radius), inner = ramp(1 - r * (2 * spline.per_radius));
+  const elem_t outer = ramp(r, -spline.per_radius, (elem_t)1), inner = ramp(r, -2 * spline.per_radius, (elem_t)1);
   return (outer + outer) * (outer * outer) - inner * inner * inner;
 }
 
@@ -73,7 +76,7 @@ INLINE elem_t stress_at(const Fluid* fluid, elem_t density) {
 INLINE Vector pushed(Vector sum, Spline spline, Place a, Motion of_a, Place b, Motion of_b) {
   const Vector d = minus(a.at, b.at), v = minus(of_a.velocity, of_b.velocity);
   const elem_t r2 = squared(d), r = root(r2);
-  const elem_t outer = ramp(1 - r * spline.per_radius), inner = ramp(1 - r * (2 * spline.per_radius));
+  const elem_t outer = ramp(r, -spline.per_radius, (elem_t)1), inner = ramp(r, -2 * spline.per_radius, (elem_t)1);
   const elem_t approach = smaller(v.x * d.x + v.y * d.y + v.z * d.z, (elem_t)0);
   // Both terms over the viscous one's denominator, which leaves one division.
   const elem_t under = (of_a.density + of_b.density) * (r2 + spline.softening);
