@@ -56,7 +56,7 @@ on_cpu = kd.Kernel(
 
 on_cuda = kd.Kernel(
     "ring.cu",
-    params={"LANES": [1, 8, 32, 128, 256, 320], "MAX_SLOT_BYTES": [2**12, 2**13, 2**14]},
+    params={"LANES": [1, 8, 32, 128, 256, 264, 320], "MAX_SLOT_BYTES": [2**12, 2**13, 2**14]},
     default={"LANES": 256, "MAX_SLOT_BYTES": 2**14},
     where=_WHOLE_VECTORS,
     derived=_DERIVED,
