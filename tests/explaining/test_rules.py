@@ -165,3 +165,15 @@ def test_there_are_three_steps_at_most_and_a_range_that_ends_too_soon_keeps_a_pl
     assert [step.kind for step in one.steps] == ["spills", "fewer_atomics", "widen_range"]
     screen = repr(kd.Explanations([one]))
     assert "8 bytes of spills" in screen and "last of its 2 waves is 4.2% full" in screen and "10% coalesced" in screen
+
+
+@pytest.mark.parametrize(("share", "first"), [(0.74, "fewer_barriers"), (0.9, "fewer_bytes")])
+def test_waits_at_barriers_come_first_while_the_memory_has_room(share, first):
+    seen = counters(memory=share - 0.1, stalls={"barrier": 0.43})
+    found = explained("cuda", moved=held(share, "memory"), counters=seen, occupancy=launch())
+    assert (found.limit, found.steps[0].kind) == ("memory", first)
+
+
+@pytest.mark.parametrize(("share", "has_doubt"), [(0.7, True), (0.9, False)])
+def test_without_counters_it_says_what_it_cannot_tell(share, has_doubt):
+    assert ("no telling" in explained("cuda", moved=held(share, "memory")).evidence) == has_doubt

@@ -9,7 +9,7 @@ from kerndyno.explaining.verdict import NextStep, Verdict, at_ceiling_steps, bat
 
 # One load and one store from a cold cache already take two or three times as long as an empty kernel.
 _FLOORS_PER_LAUNCH = 4.0
-_FULL = 0.8
+_FULL, _AT_BARRIERS = 0.8, 0.35
 # All of the memory's traffic passes through L2, which is therefore the limit only if it is this much busier.
 _L2_LEAD = 0.15
 _STALLS = {
@@ -45,11 +45,18 @@ def last_wave(occupancy: Occupancy) -> float | None:
 
 
 def verdict(facts: Facts) -> Verdict:
-    if found := _launch(facts) or (facts.counters and _by_counters(facts, facts.counters)) or near_ceiling(facts):
+    if found := _launch(facts) or (facts.counters and _by_counters(facts, facts.counters)):
         return found
+    if near := near_ceiling(facts):
+        rest = " Without counters there is no telling what costs the rest." * _has_room(facts)
+        return near._replace(evidence=near.evidence + rest)
     if small := _small_grid(facts):
         return Verdict("latency", f"It is near no ceiling, and {small}.")
     return Verdict("unknown", "It is near no ceiling, and without counters there is no telling why.")
+
+
+def _has_room(facts: Facts) -> bool:
+    return all(held.share < _FULL for held in (facts.moved, facts.computed) if held)
 
 
 def _launch(facts: Facts) -> Verdict | None:
@@ -96,7 +103,7 @@ def steps(facts: Facts, limit: Limit) -> Iterator[NextStep]:
         return
     if small := _small_grid(facts):
         yield NextStep("more_blocks", f"Split the work among more blocks: {small}.")
-    if all(held.share < _FULL for held in (facts.moved, facts.computed) if held):  # or else waste costs nothing
+    if _has_room(facts):  # or else waste costs nothing
         yield from _waste(facts)
     if facts.counters:
         yield from _for_limit(facts, facts.counters, limit)
@@ -151,11 +158,13 @@ def _for_limit(facts: Facts, counters: Counters, limit: Limit) -> Iterator[NextS
     is_at_ceiling, busy = near_ceiling(facts) is not None, f"{level} is {format_share(traffic)} busy"
     if facts.computed and facts.computed.name.startswith("matrix") and counters.pipes.get("matrix", 0) < 0.01:
         yield NextStep("matrix_units", "If it multiplies matrices, use the matrix units: their pipe is idle.")
-    if limit == "latency":
+    # A busy unit makes warps wait for it, but not for each other.
+    at_barriers = _has_room(facts) and max(traffic, use) < _FULL and counters.stalls.get("barrier", 0) >= _AT_BARRIERS
+    if limit == "latency" or at_barriers:
         yield from _for_latency(counters)
-    elif is_at_ceiling:
+    if is_at_ceiling:
         return
-    elif limit == "memory":
+    if limit == "memory":
         needed = facts.moved and facts.moved.per_s * facts.time_s
         if needed and counters.memory_bytes and counters.memory_bytes > 1.5 * needed:
             extra = times(counters.memory_bytes / needed)
