@@ -39,7 +39,7 @@ def losses_at_unseen_shapes(table, device, count):
             yield times_s[0] / min(times_s) - 1, times_s[1] / min(times_s) - 1
 
 
-def main(device="cuda", shapes=60):
+def main(device="cuda", shapes=40):
     with tempfile.TemporaryDirectory() as empty:
         os.environ["KERNDYNO_CACHE_DIR"] = empty
         start = time.perf_counter()

@@ -10,6 +10,7 @@ from kerndyno import backends
 from kerndyno.execute.pool import local_pool
 from kerndyno.execute.process import WorkerEvaluator
 from kerndyno.storage.store import Store
+from kerndyno.study import finals, steady
 from kerndyno.study.settings import Settings
 from kerndyno.study.tuner import Tuner
 
@@ -65,6 +66,22 @@ def test_a_brief_search_does_not_stand_in_for_a_winners_checks(tuner_with, sampl
     assert not any(request.repeats for request in tuner.requests)
     tuner.tune(CASE)
     assert any(request.repeats for request in tuner.requests)
+
+
+@pytest.mark.parametrize("sustained_s", [None, 2e-3])
+def test_a_power_limit_at_a_listed_case_calls_for_finals_from_then_on(tuner_with, monkeypatch, sustained_s):
+    def with_sustained(study, held, checked):
+        probed.append(study.data.case)
+        loaded = {one: replace(burst, sustained_s=sustained_s) for one, burst in held.measurements.items()}
+        return held._replace(measurements=loaded)
+
+    tuner, probed = tuner_with(STEADY), []
+    for module in (steady, finals):
+        monkeypatch.setattr(module, "can_be_held_back", lambda study: True)
+        monkeypatch.setattr(module, "with_sustained", with_sustained)
+    found = [tuner.survey(CASE), tuner.survey(CASE), tuner.race({"n": 2000}, tuner.choices, look=1)]
+    assert [trials[0].finalist for trials in found] == [bool(sustained_s)] * 3
+    assert sustained_s or probed == [CASE]
 
 
 def test_a_case_beside_a_searched_one_needs_only_part_of_its_space(tuner_with, monkeypatch):

@@ -27,7 +27,6 @@ from kerndyno.storage.keys import digest
 from kerndyno.storage.store import Store, Tuned
 from kerndyno.study import steady
 from kerndyno.study.configs import config_to_bench, space_of, starting_configs
-from kerndyno.study.finalists import best_so_far
 from kerndyno.study.finals import hold_finals
 from kerndyno.study.prefetch import Prefetcher
 from kerndyno.study.recheck import Outdated
@@ -35,7 +34,6 @@ from kerndyno.study.sanitizing import sanitize_winners
 from kerndyno.study.search_loop import DEFAULT_BUDGET, search
 from kerndyno.study.settings import Settings
 from kerndyno.study.study import Study
-from kerndyno.study.sustained import can_be_held_back
 from kerndyno.study.trials import bare_trial, trials_of
 
 # With its neighbours' searches for priors, this much of a space finds a config as good as its best.
@@ -110,7 +108,7 @@ class Tuner:
 
         def finish(study: Study) -> list[Trial]:
             is_listed = case in self.problem.cases
-            if not self._is_held_back and steady.is_steady(study) and not (is_listed and self._is_capped(study)):
+            if not self._is_held_back and steady.is_steady(study) and not (is_listed and steady.is_capped(study)):
                 return self._steady_trials(study)
             hold_finals(study, fresh=None, occasion="unchecked", sustained=is_listed or self._is_held_back)
             self._differences += study.notes
@@ -294,15 +292,6 @@ class Tuner:
     def _steady_trials(self, study: Study) -> list[Trial]:
         steady.end_without_finals(study)
         return steady.with_noise(self._trials(study))
-
-    def _is_capped(self, study: Study) -> bool:
-        """Whether a power limit holds the leader back."""
-        if not can_be_held_back(study):
-            return False
-        leader = [one.spec for one in best_so_far(study) if one.spec.baseline_group is None][:1]
-        (alone := self._study(study.data)).enter_all(leader, "Timing")
-        hold_finals(alone, fresh=None, occasion="alone", sustained=True)
-        return any(final.measurement.sustained_s for final in alone.finals.values())
 
     def _finish(self, study: Study, sustained: bool = True) -> list[Trial]:
         def fresh() -> tuple[CaseFacts, Callable[[TrialSpec], TrialSpec | None]]:
