@@ -135,6 +135,9 @@ class ModelTuner:
         self.rng.setstate(rng)
         return trials
 
+    def keep_checked(self, case, kernel, config, banned):
+        pass
+
     def made_in_s(self, case):
         return 0.0
 

@@ -63,6 +63,7 @@ class Tuner:
         self._cases = Prefetcher(problem, pool)
         self._is_held_back = False  # races are many, so they look for a power limit only once a search has met it
         self._winners: dict[str, list[tuple[Case, Config]]] = {name: [] for name in self._planners}
+        self._surveyed: dict[str, tuple[str, dict[str, float]]] = {}  # a listed case's conditions, and its costs
 
     @property
     def notes(self) -> list[str]:
@@ -98,12 +99,19 @@ class Tuner:
 
     def tune(self, case: Case) -> list[Trial]:
         """Search one case. Best first."""
-        return self._search(case, self._finish, partial(self._cases.start_fresh, case))
+        study, trials = self._search(case, self._finish, partial(self._cases.start_fresh, case))
+        for name in () if any(trial.inconclusive for trial in trials) else self._planners:
+            own = [trial for trial in trials if trial.kernel == name]
+            if best := next((trial for trial in own if trial.status in CORRECT), None):
+                tuned = Tuned(best.case, best.config, best.costs[0], _conditions(study))
+                self._keep_tuned(name, tuned, [trial.config for trial in own])
+        return trials
 
     def survey(self, case: Case, in_part: bool = False) -> list[Trial]:
         """As `tune`, for a caller that checks its own winners. Finals are held only if the times are not steady.
 
-        `in_part` says that a case much like it was searched, so that part of a small space will do.
+        `in_part` says that a case much like it was searched, so that part of a small space will do. Nothing is left
+        for `bench`: see `keep_checked`.
         """
 
         def finish(study: Study) -> list[Trial]:
@@ -121,7 +129,18 @@ class Tuner:
             if None not in sizes and (largest := max(filter(None, sizes), default=0)):
                 each = max(_LEAST_PART, int(_PART * largest))
                 settings = replace(settings, budget=min(sum(min(size or 0, each) for size in sizes), DEFAULT_BUDGET))
-        return self._search(case, finish, lambda: None, settings)
+        study, trials = self._search(case, finish, lambda: None, settings)
+        if case in self.problem.cases and not any(trial.inconclusive for trial in trials):
+            costs = {repr((t.kernel, t.config)): t.costs[0] for t in trials if t.status in CORRECT and t.costs}
+            self._surveyed[repr(study.data.case)] = _conditions(study), costs
+        return trials
+
+    def keep_checked(self, case: Case, kernel: str, config: Config, banned: Sequence[Config]) -> None:
+        """Leave for `bench` a choice that has passed a winner's checks at a listed case that was surveyed."""
+        if surveyed := self._surveyed.get(repr(case := self._cases.get(case).case)):
+            conditions, costs = surveyed
+            tuned = Tuned(case, config, costs.get(repr((kernel, config)), math.inf), conditions)
+            self._keep_tuned(kernel, tuned, banned)
 
     def race(self, case: Case, choices: Sequence[tuple[str, Config]], look: int | None = None) -> list[Trial]:
         """Check each (kernel, config) and time them in turn. The trials are in the order given.
@@ -221,7 +240,7 @@ class Tuner:
         finish: Callable[[Study], list[Trial]],
         on_measured: Callable[[], None],
         settings: Settings | None = None,
-    ) -> list[Trial]:
+    ) -> tuple[Study, list[Trial]]:
         def measure(study: Study) -> list[Trial]:
             if not (spaces := {name: one for name, one in self._spaces(study.data).items() if one.first() is not None}):
                 raise self._empty(study.data)
@@ -238,14 +257,10 @@ class Tuner:
                 f"The metric {lacking!r} has no value for any config of {study.data.label}. Check its callback."
             )
         self._is_held_back |= any(trial.sustained_s for trial in trials)
-        for name, planner in self._planners.items():
+        for name in self._planners:
             if best := next((t for t in trials if t.kernel == name and t.status in CORRECT), None):
                 self._winners[name].append((best.case, best.config))
-                if not any(trial.inconclusive for trial in trials):
-                    # Steady times displace nothing that finals have found to be faster.
-                    tried = [trial.config for trial in trials if trial.kernel == name and study.finals]
-                    self._keep_tuned(planner, study, best, tried)
-        return trials
+        return study, trials
 
     def _up_to_date(
         self, case: Case, measure: Callable[[Study], list[Trial]], settings: Settings | None = None, **kind: bool
@@ -280,14 +295,13 @@ class Tuner:
             for name, config in choices
         ]
 
-    def _keep_tuned(self, planner: Planner, study: Study, best: Trial, tried: Sequence[Config]) -> None:
+    def _keep_tuned(self, kernel: str, new: Tuned, tried: Sequence[Config]) -> None:
         """A short search does not displace a better config that it never tried. One for another objective does."""
-        store, key, cost = self.store, self._tuned_key(planner), best.costs[0]
-        conditions = digest(study.context, study.scorer.goal) if study.scorer.goal else study.context
-        comparable = (old for old in store.tuned(key) if (old.case, old.conditions) == (best.case, conditions))
-        better = (old.config for old in comparable if old.cost < cost and old.config not in tried)
-        if not any(config in space_of(planner, study.data) for config in better):
-            store.set_tuned(key, Tuned(best.case, best.config, cost, conditions))
+        key = self._tuned_key(planner := self._planners[kernel])
+        comparable = (old for old in self.store.tuned(key) if (old.case, old.conditions) == (new.case, new.conditions))
+        better = (old.config for old in comparable if old.cost < new.cost and old.config not in tried)
+        if not any(config in space_of(planner, self._cases.get(new.case)) for config in better):
+            self.store.set_tuned(key, new)
 
     def _steady_trials(self, study: Study) -> list[Trial]:
         steady.end_without_finals(study)
@@ -342,6 +356,10 @@ class Tuner:
     def _empty(self, data: CaseFacts) -> EmptySpace:
         names = " or ".join(self._planners)
         return EmptySpace(f"The space is empty: `where` allows no config of {names} for {data.label}. Loosen a rule.")
+
+
+def _conditions(study: Study) -> str:
+    return digest(study.context, study.scorer.goal) if study.scorer.goal else study.context
 
 
 def planner_for(kernel: Tunable) -> Planner:

@@ -48,15 +48,21 @@ def validate(sweep: GroupSweep, tree: Node, domain: Domain) -> Measuring[Point |
             # Most of these sizes are small, so many runs fit the time there. Its own range may take another path.
             own = [point for point in sizes.chosen.get(candidate, ()) if point in passed] or passed
             checks += [(candidate, some[len(some) // 2]) for some in (passed, own)]
-    for point in sweep.listed_points:
-        if (choice := sweep.choice(tree, point)) and point in sweep.passed.get(choice, ()):
-            checks += [] if point in sweep.verified.get(choice, ()) else [(choice, point)]
+    served = {p: c for p in by_volume(sweep.searches) if (c := sweep.choice(tree, p)) and p in sweep.passed.get(c, ())}
+    # A race between blocks may need more of them than a choice's middle size has.
+    largest = {choice: point for point, choice in served.items()}
+    for point, choice in served.items():
+        if (point in sweep.listed_points or point == largest[choice]) and point not in sweep.verified.get(choice, ()):
+            checks.append((choice, point))
     checks = list(dict.fromkeys(checks))
     yield [WithFreshInputs(sweep.case(point)) for _, point in checks]
     for candidate, point in checks:
         sweep.verified.setdefault(candidate, set()).add(point)
-        if _ban(sweep, tree, point, _vet_thoroughly(sweep, point, candidate)):
+        if _ban(sweep, tree, point, trials := _vet_thoroughly(sweep, point, candidate)):
             return point
+        if trials and point in sweep.listed_points and candidate == served.get(point):
+            banned = [other.config for other in sweep.banned if other.kernel == candidate.kernel]
+            sweep.tuner.keep_checked(sweep.case(point), candidate.kernel, candidate.config, banned)
     return None
 
 
