@@ -63,6 +63,17 @@ def test_what_is_kept_fits_its_room_and_is_freed_at_the_end(prefetcher):
     assert not any(data() for data in held)
 
 
+def test_what_is_kept_is_freed_once_no_case_recurs(prefetcher):
+    cases = prefetcher()
+    cases.expect([], recurring=True)
+    held = weakref.ref(cases.get({"n": 30 * MIB}))
+    cases.get({"n": 1})
+    assert held()
+    cases.expect([])
+    cases._threads.shutdown()
+    assert not held()
+
+
 @pytest.mark.parametrize("has_measured", [True, False])
 def test_fresh_inputs_are_made_ahead_once_a_run_measures_and_never_given_twice(prefetcher, has_measured):
     cases = prefetcher(has_measured=has_measured)

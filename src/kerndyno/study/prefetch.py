@@ -85,6 +85,7 @@ class Prefetcher:
         self._usual.want(map(self._in_order, cases))
         self._fresh.want(self._in_order(case) for case in cases if isinstance(case, WithFreshInputs))
         self._room_to_keep_bytes = host.memory_bytes() // _HEADROOM if recurring and self._most else 0
+        self._free_excess()
         self._start_some()
 
     def get(self, case: Case) -> CaseFacts:
@@ -120,12 +121,15 @@ class Prefetcher:
         self._threads.shutdown()
 
     def _put_aside(self) -> None:
-        """Freeing a large case takes a while too, so a thread does it where there are cores to spare."""
         if self._current and (repr(case := self._current.case), case) not in self._usual.wanted:
             self._fresh.drop(case)
         if self._current and self._current.layout.nbytes >= _LARGE_BYTES:
             self._kept[repr(self._current.case)] = self._current
         self._current = None
+        self._free_excess()
+
+    def _free_excess(self) -> None:
+        """Freeing a large case takes a while too, so a thread does it where there are cores to spare."""
         while self._kept and (
             len(self._kept) > _MOST_KEPT
             or sum(data.layout.nbytes for data in self._kept.values()) > self._room_to_keep_bytes

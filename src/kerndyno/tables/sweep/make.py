@@ -140,6 +140,7 @@ def _sweep_groups(
         ban_faulty(failures)
         notes += not_run
         pending = list(dict.fromkeys(sweep for sweep, *_ in failures))
+    tuner.prefetch([])  # frees the cases that it kept, as the next problem's need that memory
     return list(results.values()), notes
 
 
