@@ -5,7 +5,7 @@ from statistics import fmean
 
 import numpy as np
 import pytest
-from table_kit import make, section_of
+from table_kit import kernel_at, make, section_of
 
 import kerndyno as kd
 from kerndyno.tables.model import leaves, shipped
@@ -87,3 +87,18 @@ def test_times_that_no_model_follows_keep_their_measured_tree(tiled, only_fittin
     monkeypatch.setattr(modelled_ranges, "fit_densely", None)
     monkeypatch.setattr(ranges, "_ROUNDS", 1)
     assert make(tiled(cost)).lookup(M=2000, N=50, K=1000).config == {"ROWS": 128, "COLS": 32, "SPLIT": 4}
+
+
+def test_a_fallback_with_no_model_serves_the_shapes_that_only_it_may_have(model_tuner, only_fitting, monkeypatch):
+    def cost(kernel, M, N, K, **config):
+        assert sum(call == "tune" for call, *_ in tuner.calls) < 36, "It searches one shape after another."
+        if kernel == "tiled":
+            return time_of(kernel, M, N, K, **config)
+        return "invalid" if M * N * K > 2**32 else M * N * K + 1e5
+
+    monkeypatch.setattr(points, "_MODELLED", 2000)
+    tuner = model_tuner({"tiled": {"params": PARAMS, "where": "K % 2 == 0 or K > 100"}, "plain": {}}, AXES, cost, 0.005)
+    tuner.device.limits = {"multiprocessors": MULTIPROCESSORS}
+    table = make(tuner, tolerance=0.05)
+    assert len(list(leaves(section_of(table).groups[0].tree))) > 20
+    assert {kernel_at(table, **shape) for shape in shapes(1000)} == {"tiled", "plain"}

@@ -18,7 +18,8 @@ from kerndyno.tables.sweep.ranges import Ranges
 from kerndyno.tables.sweep.shortlist import runners_up
 
 _NEAR_THE_BEST = math.log(1.2)
-# The swept points keep their measured losses. The user has named them, so each has this share of the weight, or less.
+# Searched points keep their measured losses. The user has named the swept ones, so each has up to this share of the
+# weight.
 _SWEPT_SHARE, _ALL_SWEPT_SHARE = 0.003, 0.05
 
 
@@ -43,9 +44,10 @@ class ModelledRanges(Ranges):
         self._features = models.features(measured)
         values = models.losses(points := modelled_points(self._swept, self.sweep.steps, self._seed))
         has_choice, swept = np.any(values < FAILED, axis=1), [point for point in self._swept if point in measured]
-        own = [[self.races[point].losses.get(c, np.nan) for c in self.shortlist] for point in swept]
+        others = [point for point in self.sweep.searches if point in measured and point not in swept]
+        own = [[self.races[point].losses.get(c, np.nan) for c in self.shortlist] for point in (*others, *swept)]
         weight = 1 + len(points) * min(_SWEPT_SHARE, _ALL_SWEPT_SHARE / max(len(swept), 1))
-        points = [*compress(points, has_choice.tolist()), *swept]
+        points = [*compress(points, has_choice.tolist()), *others, *swept]
         losses = Losses(
             tuple(points),
             _coordinates([one.quantity for one in self._features], list(self.sweep.section.sizes), points),

@@ -14,7 +14,7 @@ from kerndyno.tables.sweep.fitting import FAILED
 from kerndyno.tables.sweep.measurements import GroupSweep
 from kerndyno.tables.sweep.races import Race, is_usable
 
-_FEWEST_TIMES = 24
+_FEWEST_TIMES, _NEIGHBOURS = 24, 3
 _LARGE = 1.0  # a loss that counts no more for being larger
 
 
@@ -23,6 +23,7 @@ class Models:
 
     def __init__(self, sweep: GroupSweep, shortlist: Sequence[KernelConfig], races: Mapping[Point, Race]) -> None:
         self._sweep, self._shortlist, self._models = sweep, shortlist, dict[KernelConfig, CostModel]()
+        self._races = races
         self._varying = [axis for axis, sizes in enumerate(zip(*races, strict=True)) if len(set(sizes)) > 1]
         multiprocessors = sweep.tuner.device.limits.get("multiprocessors") or 1
         for candidate in shortlist:
@@ -37,7 +38,7 @@ class Models:
                 )
 
     def losses(self, points: Sequence[Point]) -> Matrix:
-        """As the values of `Losses`. A candidate with no model counts as failing."""
+        """As the values of `Losses`. Without any model, every candidate counts as failing."""
         sizes, logs = self._sizes(points), np.full((len(points), len(self._shortlist)), np.inf)
         for column, candidate in enumerate(self._shortlist):
             if candidate in self._models:
@@ -45,13 +46,26 @@ class Models:
             if not self._sweep.allows_everywhere(candidate):
                 logs[[not self._sweep.allows(candidate, point) for point in points], column] = np.nan
         best = np.where(np.isfinite(logs), logs, FAILED).min(axis=1, keepdims=True)
-        return np.asarray(np.minimum(logs - best, FAILED))
+        losses = np.minimum(logs - best, FAILED)
+        for column, candidate in enumerate(self._shortlist if self._models else ()):
+            if candidate not in self._models:
+                losses[:, column] = np.minimum(losses[:, column], self._worst_nearby(candidate, points))
+        return np.asarray(losses)
 
     def features(self, points: Sequence[Point]) -> list[Feature]:
         """With the counts of tiles that the models have found, in place of all the usual ones."""
         usual = features_for(self._sweep.section.sizes, points, None)
         tiles = dict.fromkeys(model.tiles for model in self._models.values() if len(model.tiles.factors) > 1)
         return [*usual, *map(Feature, tiles)]
+
+    def _worst_nearby(self, candidate: KernelConfig, points: Sequence[Point]) -> Matrix:
+        """Its loss in the nearest races. That stands in for a model, as it may be the only one allowed there."""
+        known = {point: race.losses[candidate] for point, race in self._races.items() if candidate in race.losses}
+        if not known:
+            return np.full(len(points), FAILED)
+        here, there = (np.log(np.column_stack([*self._sizes(own).values()])) for own in (points, list(known)))
+        nearest = np.argsort((there**2).sum(axis=1) - 2 * here @ there.T, axis=1)[:, :_NEIGHBOURS]
+        return np.asarray(np.array([*known.values()])[nearest].max(axis=1))
 
     def _sizes(self, points: Sequence[Point]) -> dict[str, Matrix]:
         names, columns = list(self._sweep.section.sizes), np.maximum(np.array(points, float), 1).T
