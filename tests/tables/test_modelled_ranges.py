@@ -102,3 +102,16 @@ def test_a_fallback_with_no_model_serves_the_shapes_that_only_it_may_have(model_
     table = make(tuner, tolerance=0.05)
     assert len(list(leaves(section_of(table).groups[0].tree))) > 20
     assert {kernel_at(table, **shape) for shape in shapes(1000)} == {"tiled", "plain"}
+
+
+def test_each_range_that_reaches_another_kernels_corner_falls_back_on_it(model_tuner, only_fitting, monkeypatch):
+    def cost(kernel, **values):
+        assert sum(call == "tune" for call, *_ in tuner.calls) < 36, "It searches one shape after another."
+        return time_of(kernel, **values) if kernel == "tiled" else 3000
+
+    monkeypatch.setattr(points, "_MODELLED", 2500)
+    kernels = {"tiled": {"params": PARAMS, "where": "M > 48 or K > 200"}, "small": {"where": "M <= 48 and K <= 200"}}
+    tuner = model_tuner(kernels, AXES, cost, 0.005)
+    tuner.device.limits = {"multiprocessors": MULTIPROCESSORS}
+    table = make(tuner, tolerance=0.05)
+    assert {kernel_at(table, **shape) for shape in shapes(1000)} == {"tiled", "small"}

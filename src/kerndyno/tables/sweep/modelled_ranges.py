@@ -7,10 +7,10 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
-from kerndyno.tables.model import Point
+from kerndyno.tables.model import Leaf, Point
 from kerndyno.tables.quantities import Quantity
 from kerndyno.tables.sweep.dense_fitting import fit_densely
-from kerndyno.tables.sweep.fitting import FAILED, Fit, Losses
+from kerndyno.tables.sweep.fitting import FAILED, Fit, Losses, Segment
 from kerndyno.tables.sweep.measurements import Measuring
 from kerndyno.tables.sweep.modelling import Models
 from kerndyno.tables.sweep.points import modelled_points
@@ -38,6 +38,10 @@ class ModelledRanges(Ranges):
                 near = Models(self.sweep, self.shortlist, self.races).losses(points) < _NEAR_THE_BEST
                 yield from self._add(zip(points, (list(compress(self.shortlist, row)) for row in near), strict=True))
         return True
+
+    def _leaf(self, losses: Losses, segment: Segment, samples: list[Point]) -> Leaf:
+        """A small range may hold no sample that calls for a fallback, so the searched points of all ranges count."""
+        return super()._leaf(losses, segment, [*samples, *self.sweep.searches])
 
     def _fitted(self) -> tuple[Losses, Fit]:
         models, measured = Models(self.sweep, self.shortlist, self.races), self.points
