@@ -144,7 +144,8 @@ INLINE elem_t density_at(const Fluid* fluid, Grid grid, const int* starts, const
 __global__ void BOUNDS find_density(const Fluid* __restrict__ fluid, const int* __restrict__ starts,
                                     const Point* __restrict__ points, elem_t* density, SCALARS) {
   const int i = thread_index();
-  if (i < count) density[points[i].particle] = density_at(fluid, GRID, starts, points, points[i].at, [](auto...) {});
+  const auto ignore = [](int, int, unsigned) {};
+  if (i < count) density[points[i].particle] = density_at(fluid, GRID, starts, points, points[i].at, ignore);
 }
 
 // A particle's list is a heading, a run for each row that holds neighbours, and an empty run. The heading's `last` is
