@@ -1,6 +1,7 @@
 """Triton from 3.2 on. Without a GPU, its real compiler runs behind a driver that only pretends to launch."""
 
 import sys
+import threading
 from concurrent.futures import as_completed
 from types import SimpleNamespace
 
@@ -9,6 +10,7 @@ from kit import statuses, tune
 
 import kerndyno as kd
 from kerndyno.execute.functions import triton as support
+from kerndyno.execute.functions.planner import FunctionPlanner
 
 ONCE = {"strategy": "exhaustive", "timing": kd.Timing(runs=1)}
 PROBLEM = """
@@ -135,3 +137,15 @@ def test_a_mode_that_cannot_ignore_errors_is_still_left(monkeypatch):
     )
     support.compile_ahead(lambda divisor=divisor: Kernel().run(divisor) for divisor in (0, 2, 3))
     assert (active, finished) == ([], [3, 2])
+
+
+def test_the_allocator_that_torch_compile_leaves_behind_does_not_stop_a_function(monkeypatch):
+    pytest.importorskip("torch")
+    kernel = threading.Lock()  # as little to be pickled as Inductor's own
+
+    def alloc_fn(size, align, stream):
+        return kernel
+
+    alloc_fn.__module__ = "torch._inductor.runtime.triton_heuristics"
+    monkeypatch.setitem(sys.modules, "triton.runtime._allocation", SimpleNamespace(_allocator=alloc_fn))
+    assert FunctionPlanner(kd.Function(lambda x: 2 * x, "cpu", "torch")).unit.digest

@@ -20,7 +20,13 @@ def allocator() -> Any:
     """What `triton.set_allocator` was given, if anything. Before 3.5 it is held bare, and 3.2 has none."""
     held = getattr(sys.modules.get("triton.runtime._allocation"), "_allocator", None)
     given = held.get() if isinstance(held, ContextVar) else held
+    if str(getattr(given, "__module__", "")).startswith("torch._inductor"):
+        return _allocate  # each launch under `torch.compile` sets one like it, which holds the compiled kernel
     return None if type(given).__name__ == "NullAllocator" else given
+
+
+def _allocate(size: int, alignment: int, stream: int | None) -> Any:
+    return (torch := import_module("torch")).empty(size, dtype=torch.int8, device="cuda")
 
 
 def is_from_the_compiler(error: BaseException) -> bool:
