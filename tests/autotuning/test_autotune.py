@@ -195,6 +195,7 @@ def test_with_no_majority_the_first_config_is_kept_unless_a_reference_decides(lo
         p.twice(p.tuned(1, 3, reference=lambda x: {"z": x}), p.x)
 
 
+@pytest.mark.alone
 def test_a_config_that_faults_or_hangs_leaves_the_program_running(load, place):
     p = load(TWICE)
     with pytest.warns(RuntimeWarning, match=r"(?s)WAY=-3 .*\(crashed\).*WAY=-4 .*\(timeout\)"):

@@ -6,9 +6,12 @@ import signal
 import sqlite3
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from kit import ROOT, TWICE, by, children, is_running, statuses, tune, twice, wait_for
+
+from kerndyno.execute import process
 
 pytestmark = pytest.mark.worker
 FAULT = "ONCE *(volatile int*)8 = 1;"
@@ -44,6 +47,18 @@ def test_a_hang_times_out_and_leaves_no_process(device):
     waits = SLEEPS if device == "cpu" else ""
     results = tune(twice(device, f"spin(US); {TWICE}", waits, params={"US": [1, 15_000_000, 2]}), timeout_s=2)
     assert statuses(results, "US") == {1: "ok", 15_000_000: "timeout", 2: "ok"}
+    new = set(children(os.getpid())) - before
+    assert all(b"nvrtc_server" in Path(f"/proc/{pid}/cmdline").read_bytes() for pid in new)  # these end when idle
+
+
+def test_a_worker_with_a_head_start_is_taken_over_or_ended():
+    before = set(children(os.getpid()))
+    with process.head_start():
+        (early,) = set(children(os.getpid())) - before
+        results = tune(twice("cpu", f"{TWICE} if (getpid() != {early}) y[0] = -1;", "#include <unistd.h>"))
+    with process.head_start():
+        assert len(set(children(os.getpid())) - before) == 1
+    assert [trial.status for trial in results.trials] == ["ok"]
     assert set(children(os.getpid())) == before
 
 

@@ -13,6 +13,7 @@ LANGUAGES = {"cuda": ("cuda",), "metal": ("metal",), "wgpu": ("wgsl",), "opencl"
 NAMES = tuple(LANGUAGES)
 # Why each back end that has been asked has no device.
 MISSING: dict[str, str] = {}
+ASKED: set[str] = set()
 
 
 def api(name: str) -> Api:
@@ -21,6 +22,7 @@ def api(name: str) -> Api:
 
 @functools.cache
 def _discover(name: str) -> list[DeviceInfo]:
+    ASKED.add(name)
     try:
         return api(name).discover()
     except Unavailable as reason:

@@ -1,11 +1,12 @@
 """The usual evaluator. It runs trials in a worker process, which it replaces after a crash or a hang."""
 
 import os
+import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 from kerndyno.backends import locks
 from kerndyno.backends.protocol import Ceiling, DeviceInfo, NeedsNewProcess
@@ -39,19 +40,22 @@ _MOST_WAITING, _WAITING_SHARE_OF_MEMORY, _WORKER_BYTES = 12, 1 / 8, 2**26
 # What a job asks of its worker: see `Job`.
 Kind = tuple[Variables, Words]
 _USUAL: Kind = (), ()
+_this_thread = threading.local()
 
 
 class WorkerChild(Child):
     """One worker process, from its start to its end."""
 
-    def __init__(
-        self, device: DeviceInfo, libraries: Sequence[str], environment: Mapping[str, str], trace: Trace | None
-    ) -> None:
+    def __init__(self, environment: Mapping[str, str], trace: Trace | None = None) -> None:
         super().__init__("kerndyno.execute.worker", trace.environment if trace else environment)
         self.trace, self.outputs = trace, SharedOutputs()
-        self.send((device, libraries), self.outputs.descriptor)
-        self.ready, self.imported = False, {"numpy", *libraries}
+        self.ready, self.imported = False, {"numpy"}
         self.loaded: object = None
+
+    def open(self, device: DeviceInfo, libraries: Sequence[str] = ()) -> Self:
+        self.send((device, libraries), self.outputs.descriptor)
+        self.imported.update(libraries)
+        return self
 
     def send(self, message: object, descriptor: int | None = None) -> None:
         self.resting = isinstance(message, Rest)
@@ -67,6 +71,17 @@ class WorkerChild(Child):
         del self.outputs  # a traceback may keep this object for long, and must not keep that file open
         if self.trace:
             self.trace.close()
+
+
+@contextmanager
+def head_start() -> Iterator[None]:
+    """A worker does its imports while the driver starts. The first evaluator without functions takes it over."""
+    _this_thread.early = WorkerChild({**os.environ, locks.IN_TURN: "1"})
+    try:
+        yield
+    finally:
+        if unused := vars(_this_thread).pop("early", None):
+            unused.end()
 
 
 class WorkerEvaluator(LocalEvaluator):
@@ -207,7 +222,9 @@ class WorkerEvaluator(LocalEvaluator):
     def _start(self, libraries: Sequence[str]) -> WorkerChild:
         trace = Trace(self._environment, self._states) if self._runs_functions and self._kind == _USUAL else None
         variables = {**self._environment, **dict(self._kind[0])}
-        return WorkerChild(self._device, libraries, {k: v for k, v in variables.items() if v is not None}, trace)
+        early = None if trace or self._kind != _USUAL else vars(_this_thread).pop("early", None)
+        child = early or WorkerChild({k: v for k, v in variables.items() if v is not None}, trace)
+        return child.open(self._device, libraries)
 
     def _with_case(self, data: CaseData) -> WorkerChild:
         if not self._child or self._child.loaded != data.digest:

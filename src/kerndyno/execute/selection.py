@@ -32,6 +32,14 @@ def tuning_backends(problem: Problem, device: DeviceNames) -> list[str]:
     return _able(competing if competing and not names_of(device) else problem.kernels)
 
 
+def starts_a_driver(problems: Sequence[Problem], device: DeviceNames) -> bool:
+    """Whether `for_tuning` will wait for a GPU's driver, to run source kernels there."""
+    named = {str(name).strip().lower().partition(":")[0] for name in names_of(device)}
+    kernels = [kernel for problem in problems for kernel in problem.kernels]
+    wanted = {backend_of(kernel) for kernel in kernels} - {backend_of(k) for k in kernels if isinstance(k, Function)}
+    return bool(wanted.intersection(named or wanted) - backends.ASKED - {"cpu"})
+
+
 def choose(able: Sequence[str], names: Sequence[str]) -> list[DeviceInfo]:
     """The named devices, else the best of the `able` back ends: a software one only where there is no other."""
     if names:

@@ -20,7 +20,8 @@ class _ForkedChild(WorkerChild):
         self._server, self.made_in = server, (environment, os.getcwd(), [*sys.path])  # noqa: PTH109
         # PyTorch builds an extension in a folder of its name. Answers share names, and a killed build leaves a lock.
         self._builds = tempfile.TemporaryDirectory(prefix="kerndyno-", ignore_cleanup_errors=True)
-        super().__init__(device, (), {"TORCH_EXTENSIONS_DIR": self._builds.name, **environment}, None)
+        super().__init__({"TORCH_EXTENSIONS_DIR": self._builds.name, **environment})
+        self.open(device)
 
     def end(self, grace_s: float = 0.0) -> None:
         super().end(grace_s)

@@ -9,6 +9,7 @@ from kerndyno.backends.protocol import DeviceInfo
 from kerndyno.execute import selection
 from kerndyno.execute.cluster.connect import cluster_pools
 from kerndyno.execute.pool import EvaluatorPool, local_pool
+from kerndyno.execute.process import head_start
 from kerndyno.execute.selection import DeviceNames
 from kerndyno.spec.errors import Error
 from kerndyno.spec.problem import Problem
@@ -25,8 +26,10 @@ def open_tuners(
 ) -> Iterator[list[Tuner]]:
     """Devices of one model share a tuner."""
     settings, problems = Settings(**options), load_problems(problem)
-    pairs = selection.for_tuning(problems, device) if scheduler is None else []
     with ExitStack() as stack:
+        if scheduler is None and selection.starts_a_driver(problems, device):
+            stack.enter_context(head_start())
+        pairs = selection.for_tuning(problems, device) if scheduler is None else []
         opened = stack.enter_context(closing(Store(store, settings.fresh)))
         if scheduler is None:
             searches = local_pools(stack, pairs, opened, settings, selection.model_of)
