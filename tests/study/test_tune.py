@@ -195,18 +195,19 @@ def test_rates_follow_the_statistic_and_missing_figures_are_null(device, tmp_pat
 @pytest.mark.alone
 @pytest.mark.worker
 @pytest.mark.ceilings
-def test_a_fill_that_beats_the_memory_is_flagged_as_served_from_cache(device):
-    n, source = 2**12, "KERNEL k(float* y, int n) { FOR(i, n) y[i] = 1; }"
-    launch = LAUNCH
+def test_a_kernel_that_beats_the_memory_is_flagged_as_served_from_cache(device):
+    # One core's stores alone may be no faster than the memory, so it loads twice as much.
+    n, source = 2**11, "KERNEL k(float* a, float* b, float* y, int n) { FOR(i, n) y[i] = a[i] + b[i]; }"
+    launch, inputs = LAUNCH, {name: kd.In(np.full(n, 0.5, "float32")) for name in "ab"}
     if device == "cuda":
         # 16 MiB, filled eight times over so that starting the kernel counts for little.
-        n, launch = 2**22, kd.Launch((2**12, 8), 256)
+        n, launch, inputs = 2**22, kd.Launch((2**12, 8), 256), {}
         source = "KERNEL k(float4* y, int n) { y[blockIdx.x * 256 + threadIdx.x] = make_float4(1, 1, 1, 1); }"
     problem = kd.Problem(
         "fill",
-        args={"y": kd.Out(n, "float32"), "n": np.int32(n)},
+        args={**inputs, "y": kd.Out(n, "float32"), "n": np.int32(n)},
         reference=lambda: np.ones(n),
-        bytes=lambda y: y.nbytes * launch.grid[1],
+        bytes=lambda y: y.nbytes * (launch.grid[1] + len(inputs)),
         kernels=[kernel(device, source, launch=launch)],
     )
     (trial,) = kd.bench(problem).trials
