@@ -115,3 +115,11 @@ def test_each_range_that_reaches_another_kernels_corner_falls_back_on_it(model_t
     tuner.device.limits = {"multiprocessors": MULTIPROCESSORS}
     table = make(tuner, tolerance=0.05)
     assert {kernel_at(table, **shape) for shape in shapes(1000)} == {"tiled", "small"}
+
+
+def test_a_table_that_is_weak_for_an_unstated_limit_asks_for_its_rule(tiled, only_fitting):
+    def cost(kernel, M, N, K, **config):
+        return "invalid" if config["SPLIT"] * M * N > 2**22 else time_of(kernel, M, N, K, **config)
+
+    weak, *_ = make(tiled(cost)).to_dict()["notes"]
+    assert "is weak" in weak and "SPLIT=4" in weak and "(invalid: as modelled). Give its limits in a `where`" in weak

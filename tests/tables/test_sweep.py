@@ -7,6 +7,7 @@ from table_kit import make, section_of
 
 import kerndyno as kd
 from kerndyno.tables.model import leaves
+from kerndyno.tables.sweep import group as sweep_steps
 from kerndyno.tables.sweep.check import check_section
 
 WIDE = {"n": [2**10, 2**26]}
@@ -368,3 +369,14 @@ def test_a_table_is_stale_once_it_serves_a_new_case_badly_or_not_at_all(model_tu
     assert not check_section(tuner([64, 512, 1024], ["int8"]), section, 0.02).stale
     assert "n=16M" in check_section(tuner([64, 512, 2**24], ["int8"]), section, 0.02).reasons[0]
     assert "int16 on cpu is not in the table" in check_section(tuner([64], ["int8", "int16"]), section, 0.02).reasons[0]
+
+
+def test_a_size_at_which_nothing_launches_ends_the_sweep_at_once(model_tuner, monkeypatch):
+    def cost(kernel, M, N, P):
+        return "invalid" if M == 4095 and N > 4000 else 1 + P
+
+    attempts, attempt = [], sweep_steps._attempt
+    monkeypatch.setattr(sweep_steps, "_attempt", lambda *given: attempts.append(1) or attempt(*given))
+    table = make(model_tuner({"k": {"params": {"P": range(6)}}}, {"M": [64, 4096], "N": [64, 4096]}, cost))
+    assert not table.problems and "6 configs work only at some sizes" in table.summary()
+    assert len(attempts) == 1

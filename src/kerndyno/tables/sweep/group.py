@@ -9,7 +9,7 @@ from kerndyno.tables.domain import Domain
 from kerndyno.tables.model import KernelConfig, Node, Point, Score, TableGroup, shipped, trimmed
 from kerndyno.tables.sweep.fitting import FAILED
 from kerndyno.tables.sweep.larger_sizes import extend_upwards, first_large_case
-from kerndyno.tables.sweep.measurements import GroupSweep, Measuring, describe_failure, with_ahead
+from kerndyno.tables.sweep.measurements import GroupSweep, Measuring, candidate_of, describe_failure, with_ahead
 from kerndyno.tables.sweep.modelled_ranges import ModelledRanges
 from kerndyno.tables.sweep.notes import failure_at, loss_note, noise_note, omission_notes
 from kerndyno.tables.sweep.points import (
@@ -119,6 +119,8 @@ def _attempt(
     domain = Domain.around(checked, sweep.section.sizes)
     if (caught := (yield from validate(sweep, tree, domain))) is not None and caught not in sweep.searched_in_full:
         yield from sweep.search([caught])  # which catches the other configs with this fault all at once
+        if not sweep.ranking(caught):  # any tree would lead to one of them there
+            sweep.banned = {candidate_of(t): t for t in sweep.searches[caught] if not t.baseline} | sweep.banned
     return (None, False) if any_banned(shipped(tree)) else (replace(group, checked=domain), True)
 
 

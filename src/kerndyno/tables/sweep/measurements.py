@@ -106,6 +106,11 @@ class GroupSweep:
         trials = [race.trials[candidate] for race in self._races.values() if candidate in race.trials]
         return next((trial for trial in reversed(trials) if not is_usable(trial)), None)
 
+    def winners_at(self, point: Point) -> list[KernelConfig]:
+        """Of each race there."""
+        races = [race for (place, *_), race in self._races.items() if place == point]
+        return [candidate for race in races for candidate, loss in race.losses.items() if loss == 0]
+
     def search(self, points: Sequence[Point]) -> Measuring[None]:
         """With finals, and a winner's checks."""
         self.searched_in_full.update(points)

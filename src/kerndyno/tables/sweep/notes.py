@@ -18,7 +18,9 @@ def loss_note(sweep: GroupSweep, group: TableGroup, scores: Sequence[Score]) -> 
         return []
     sizes = format_case(dict(zip(sweep.section.sizes, worst.point, strict=True))) or "its one case"
     found = f"its worst loss is {worst.loss:.1%}, at {sizes}, against a tolerance of {sweep.tolerance * 100:g}%"
-    if any(score.point == worst.point for score in group.swept):
+    if failure := next(filter(None, map(sweep.failure_of, sweep.winners_at(worst.point))), None):
+        step = f"The best there failed elsewhere: {describe_failure(failure)}. Give its limits in a `where` string"
+    elif any(score.point == worst.point for score in group.swept):
         step = "Make it again with --fresh on a quiet machine, and if the loss stays, sweep fewer sizes around that one"
     else:
         step = "Add that size to the listed ones (--axis) and make the table again"
