@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from kerndyno.spec.errors import Error
@@ -59,6 +60,11 @@ class KernelRules:
     params: Mapping[str, tuple[Any, ...]]
     where: tuple[Expression, ...]
     derived: Mapping[str, Expression]
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """All that the rules read."""
+        return frozenset(name for rule in (*self.where, *self.derived.values()) for name in rule.names)
 
     def admit(self, case: Case, config: Config) -> dict[str, Any] | None:
         """The derived values, or None where a rule forbids the config or cannot be computed."""

@@ -141,7 +141,7 @@ class _LargerRuns:
                 sides = zip(self._checked.low, map(min, high, shape), self._sweep.steps, strict=True)
                 small = tuple(min(max(least, -(-_SMALL // step) * step), most) for least, most, step in sides)
                 point = self._checked.moved(small, alone, shape[alone])
-                if (choice := self._sweep.choice(leaf, point)) and choice not in wanted.setdefault(point, []):
+                if (choice := self._sweep.first_allowed(leaf, point)) and choice not in wanted.setdefault(point, []):
                     wanted[point].append(choice)
         return wanted
 

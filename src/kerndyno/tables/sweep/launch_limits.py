@@ -216,7 +216,7 @@ class LaunchLimits:
             while parts:
                 for point in self._corner(part := parts.pop(), top):
                     failures = {candidate: self._failure(candidate, point) for candidate in leaf.candidates}
-                    if (choice := self._sweep.choice(leaf, point)) and failures[choice]:
+                    if (choice := self._sweep.first_allowed(leaf, point)) and failures[choice]:
                         # A range of a product does not reach its corner, but smaller parts of it come closer to theirs.
                         may_halve = halvings < _MOST_HALVINGS and self._sweep.leaf(self._tree, point) is not leaf
                         if not (may_halve and (halves := self._halves(part, top))):

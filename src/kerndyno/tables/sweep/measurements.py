@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Container, Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from statistics import median
 from typing import TypeVar
 
@@ -57,7 +57,10 @@ class GroupSweep:
         self.verified: dict[KernelConfig, set[Point]] = {}  # by the checks that a winner gets
         self.measured: dict[Point, None] = {}  # where times were taken, in order
         self.inconclusive: dict[Point, float] = {}  # with the noise there
-        self._allowed: dict[tuple[KernelConfig, Point], bool] = {}
+        self._allowed: dict[tuple[object, ...], bool] = {}
+        self.allows_everywhere = cache(self._allows_everywhere)
+        self._tree: Node | None = None
+        self._leaves: dict[Point, Leaf] = {}  # of that tree
         self._races: dict[tuple[Point, tuple[KernelConfig, ...], int], Race] = {}
 
     @property
@@ -78,17 +81,24 @@ class GroupSweep:
         rules = self.section.kernels[candidate.kernel]
         if not (rules.where or rules.derived):
             return True
-        if (candidate, point) not in self._allowed:
-            self._allowed[candidate, point] = rules.admit(self.case(point), candidate.config) is not None
-        return self._allowed[candidate, point]
+        if (key := (candidate.kernel, point, *map(candidate.config.get, rules.names))) not in self._allowed:
+            self._allowed[key] = rules.admit(self.case(point), candidate.config) is not None
+        return self._allowed[key]
 
     def leaf(self, tree: Node, point: Point) -> Leaf:
-        return leaf_at(tree, dict(zip(self.section.sizes, point, strict=True)))
+        if tree is not self._tree:
+            self._tree, self._leaves = tree, {}
+        if point not in self._leaves:
+            self._leaves[point] = leaf_at(tree, dict(zip(self.section.sizes, point, strict=True)))
+        return self._leaves[point]
 
     def choice(self, tree: Node, point: Point) -> KernelConfig | None:
-        return next((c for c in self.leaf(tree, point).candidates if self.allows(c, point)), None)
+        return self.first_allowed(self.leaf(tree, point), point)
 
-    def allows_everywhere(self, candidate: KernelConfig) -> bool:
+    def first_allowed(self, leaf: Leaf, point: Point) -> KernelConfig | None:
+        return next((c for c in leaf.candidates if self.allows(c, point)), None)
+
+    def _allows_everywhere(self, candidate: KernelConfig) -> bool:
         known = {**self.categories, **candidate.config}
         folded = specialise(self.section.kernels[candidate.kernel], known, self.section.sizes)
         return folded is not None and not folded.conditions

@@ -190,10 +190,8 @@ class ValidationSizes:
             points.append(self._aligned(place, alignments, low, high))
         found: dict[KernelConfig, list[Point]] = {}
         for point in dict.fromkeys(points):
-            is_own = (
-                is_within(point, low, high) and point in self._domain and self._sweep.leaf(self._tree, point) == leaf
-            )
-            if is_own and (choice := self._sweep.choice(leaf, point)):
+            is_own = is_within(point, low, high) and self._sweep.leaf(self._tree, point) == leaf
+            if is_own and point in self._domain and (choice := self._sweep.first_allowed(leaf, point)):
                 found.setdefault(choice, []).append(point)
         return found
 
