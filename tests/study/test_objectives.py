@@ -57,6 +57,21 @@ def test_metrics_name_the_time_each_other_and_all_that_launch_can():
     assert results.front == []
 
 
+@pytest.mark.parametrize(
+    "metric", [lambda x, y: np.abs(2 * x - y).max(), lambda y: y[0], lambda y: y.sum(), lambda y: np.sum(y - 1)]
+)
+def test_a_metric_is_refused_the_values_of_an_output(metric):
+    sizes = {"bytes": lambda y: y.nbytes / len(y)}
+    assert tune(twice_problem([twice_kernel("cpu")], metrics=sizes)).trials[0].metrics == {"bytes": 4}
+    with pytest.raises(kd.Error, match="the output y, but not its values"):
+        tune(twice_problem([twice_kernel("cpu")], metrics={"off": metric}))
+
+
+def test_a_rate_needs_its_direction():
+    with pytest.raises(kd.Error, match="Write max:gflop_per_s"):
+        tune(trading(), objective="gflop_per_s")
+
+
 def test_a_failed_trial_and_a_value_that_is_no_number_have_no_metric():
     made = twice_kernel("cpu", TWICE.replace("2", "F"), params={"F": [2, 3]})
     metrics = {"one": lambda: np.int8(1), "none": lambda: None, "nan": lambda: math.nan}

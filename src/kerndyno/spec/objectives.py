@@ -27,6 +27,8 @@ class Objective(NamedTuple):
         if direction not in ("", "min", "max") or not name:
             raise Error(f"The objective {text!r} is not a metric's name. Write NAME to minimise it, or max:NAME.")
         if name in _RATES:
+            if not direction:
+                raise Error(f"The least {name} is that of the slowest config. Write max:{name}, or else min:{name}.")
             return cls(TIME, direction != "max")
         return cls(TIME if name == "time" else name, direction == "max")
 

@@ -3,9 +3,13 @@
 import math
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, NoReturn
+
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from kerndyno.execute.case_data import CaseFacts
+from kerndyno.measuring.buffers import BufferPlan
 from kerndyno.measuring.observers import OBSERVERS, SLOW, SUSTAINED
 from kerndyno.spec.callbacks import Callback
 from kerndyno.spec.errors import Error, suggest
@@ -56,12 +60,18 @@ class Scorer:
         values = {name: observed[name] for name in self.observers if name in observed}
         if self._callbacks:
             derived = self._kernels[entry.candidate.spec.name].derived
-            scope = with_derived({**self._data.scope, **entry.config}, derived)
+            scope = with_derived(self._scope | entry.config, derived)
             scope |= {} if time_s is None else {TIME: time_s}
             for name, callback in self._callbacks.items():
                 if (value := _call(callback, values | scope, (*self._data.case, *entry.config))) is not None:
                     values[name] = value
         return {name: max(-INFINITE, min(value, INFINITE)) for name, value in values.items()}
+
+    @cached_property
+    def _scope(self) -> dict[str, Any]:
+        scope, slots = self._data.scope, self._data.slots.items()
+        outputs = (name for name, slot in slots if isinstance(slot, BufferPlan) and slot.role in ("out", "inout"))
+        return scope | {name: _Unread(name, scope[name]) for name in outputs}
 
     def costs(self, entry: Entry, time_s: float) -> Costs:
         values = {TIME: time_s} if self.is_least_time else {TIME: time_s, **self.metrics(entry, time_s)}
@@ -70,6 +80,25 @@ class Scorer:
     def lowest_costs(self, entry: Entry, time_s: float, factor: float) -> Costs:
         """What it would cost at best, if its time were off by this factor."""
         return tuple(map(min, *(self.costs(entry, time_s * each) for each in (1 / factor, 1, factor))))
+
+
+class _Unread(NDArrayOperatorsMixin):
+    """An output as a metric gets it. Its values from before the run would pass for the kernel's."""
+
+    def __init__(self, name: str, array: Any) -> None:
+        self._name, self.shape, self.dtype, self.ndim = name, array.shape, array.dtype, array.ndim
+        self.size, self.itemsize, self.nbytes = array.size, array.itemsize, array.nbytes
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise Error(
+            f"A metric can read the shape and type of the output {self._name}, but not its values. "
+            "For their distance from the reference, name `error`."
+        )
+
+    __array__ = __array_ufunc__ = __getitem__ = __getattr__ = __float__ = _refuse
 
 
 def _call(callback: Callback, scope: Mapping[str, Any], rest: Sequence[str]) -> float | None:
