@@ -58,3 +58,16 @@ def test_a_file_guides_tune_and_replay(tmp_path, capfd):
         kd.Error, match=r"other\.csv is no prior here: it has the parameters C, and this search has A, B"
     ):
         tune(1, objective=None, priors=[path, other])
+    other.write_text("A,B,time_ms\n99,1,2\n")
+    with pytest.raises(kd.Error, match="none of the configs that worked in it has values that this search can try"):
+        tune(1, objective=None, priors=[other])
+
+
+def test_a_short_search_leaves_a_longer_one_as_the_prior():
+    best = tune(1, budget=64).best[0].config
+    tune(1, budget=2)
+    assert tune(1, addend=2, budget=6).best[0].config == best
+
+
+def test_the_least_budget_in_seconds_still_tries_a_config():
+    assert tune(1, budget_s=1e-9).trials

@@ -1,7 +1,7 @@
 """The earlier searches that a new one learns from: those in the user's files, and those that the store remembers."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from kerndyno.execute.planner import Planner
@@ -43,13 +43,15 @@ class History:
             del self._trials[_MOST_TRIALS:]
 
     def save(self) -> None:
+        """In place of the last search of this case, device and version, unless that was longer."""
         study, run = self._study, digest("run", self._trials)
         own = {"case": study.data.case, "device": study.device.model, "source": self._planner.unit.digest}
-        if len(self._trials) < 2:
+        earlier = self._listed()
+        same = [one for one in earlier if all(one[name] == value for name, value in own.items())]
+        if len(self._trials) < max([2, *(min(one["trials"], _MOST_TRIALS) for one in same)]):
             return
         study.store.put(run, "run", {"trials": self._trials})
-        others = [one for one in self._listed() if any(one[name] != value for name, value in own.items())]
-        listed = [{**own, "run": run, "trials": len(self._trials)}, *others]
+        listed = [{**own, "run": run, "trials": len(self._trials)}, *(one for one in earlier if one not in same)]
         study.store.put(self._key, "searches", {"searches": listed[:_MOST_SEARCHES]})
 
     def _listed(self) -> list[dict[str, Any]]:
@@ -69,13 +71,20 @@ class History:
         return [run.trials for run in runs]
 
 
-def require_useful(runs: Sequence[RecordedRun], params: Collection[str]) -> None:
-    useful = {run.path for run in runs if not run.trials[0][0].keys().isdisjoint(params)}
+def require_useful(runs: Sequence[RecordedRun], spaces: Collection[Mapping[str, Collection[Any]]]) -> None:
+    """Each of the `spaces` has the values of one kernel's parameters."""
+
+    def fits(config: Config) -> bool:
+        shared = ([value in params[name] for name, value in config.items() if name in params] for params in spaces)
+        return any(found and all(found) for found in shared)
+
+    useful = {run.path for run in runs if any(cost is not None and fits(config) for config, cost in run.trials)}
     for run in (run for run in runs if run.path not in useful):
-        raise Error(
-            f"{run.path} is no prior here: it has the parameters {', '.join(run.trials[0][0])}, and this search has "
-            f"{', '.join(sorted(params)) or 'none'}. Check its path."
-        )
+        theirs, ours = run.trials[0][0], sorted({name for params in spaces for name in params})
+        cause = "none of the configs that worked in it has values that this search can try"
+        if theirs.keys().isdisjoint(ours):
+            cause = f"it has the parameters {', '.join(theirs)}, and this search has {', '.join(ours) or 'none'}"
+        raise Error(f"{run.path} is no prior here: {cause}. Check its path, or leave it out.")
 
 
 def _plain(values: dict[str, Any]) -> dict[str, Any]:

@@ -70,7 +70,7 @@ def replay(
     make, budget = strategy_maker(strategy), whole_number(budget, "budget", least=1)
     recording = read_recording(Path(space), only)
     given = Settings(strategy=strategy, priors=priors).prior_runs
-    require_useful(given, recording.names)
+    require_useful(given, [recording.space.params])
     earlier = [run.trials for run in given]
     began = time.perf_counter()
     runs = tuple(

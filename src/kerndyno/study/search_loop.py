@@ -138,7 +138,7 @@ class SearchLoop:
 
     def next_batch(self) -> list[Choice]:
         """Empty if there is nothing to try until more have finished. With none running, that is the end."""
-        while time.monotonic() < self._until and not (self._ran_dry and self._running):
+        while (not self._askings or time.monotonic() < self._until) and not (self._ran_dry and self._running):
             width, unknown = self._asking()
             if not unknown.issuperset(self._running.values()):
                 break

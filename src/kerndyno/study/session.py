@@ -38,9 +38,7 @@ def open_tuners(
             cluster = cluster_pools(scheduler, problems, device, settings.timeout_s, settings.fresh, waiting)
             searches = stack.enter_context(cluster)
         tuners = _tuners(stack, searches, opened, settings)
-        require_useful(
-            settings.prior_runs, {name for one in tuners for kernel in one.kernels for name in kernel.params}
-        )
+        require_useful(settings.prior_runs, [kernel.params for one in tuners for kernel in one.kernels])
         yield tuners
 
 
