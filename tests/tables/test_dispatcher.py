@@ -182,6 +182,21 @@ def test_fixed_and_derived_dimensions_are_checked_too():
             diff(*args, 1)
 
 
+@pytest.mark.parametrize("edit", [{"params": {"P": [1]}}, {"params": {"P": [1, 2]}, "where": "P != 2"}])
+def test_a_choice_that_the_problem_has_since_ruled_out_is_refused(edit):
+    def problem(**options):
+        source = "KERNEL k(float* y) { y[0] = 1; }"
+        return kd.Problem(
+            "p", args={"y": kd.Out(1, "f4")}, reference=lambda: [1], kernels=[kernel("cpu", source, **options)]
+        )
+
+    table = small_table(problem(params={"P": [2]}), "cpu")
+    kd.dispatcher(problem(params={"P": [1, 2]}, where="P > 1"), table)(y := np.zeros(1, "f4"))
+    assert y == 1
+    with pytest.raises(kd.Error, match=r"chooses P=2, .* no longer allow\. Make the table again"):
+        kd.dispatcher(problem(**edit), table)(y)
+
+
 def test_a_constant_follows_a_scalar_that_comes_as_an_array():
     source = "KERNEL k(const double* x, double* y) { FOR(i, 12) y[i] = STEP * (x[i + 3] - x[i]); }"
     diff = edges(kernel("cpu", source, args=["x", "y"], constants=lambda step: {"STEP": float(step)}))

@@ -23,7 +23,8 @@ from kerndyno.spec.function import Function
 from kerndyno.spec.kernel import Kernel, Tunable
 from kerndyno.spec.layouts import Strides
 from kerndyno.spec.problem import Problem
-from kerndyno.spec.values import Config
+from kerndyno.spec.rules import bind_rules
+from kerndyno.spec.values import Config, format_config
 from kerndyno.tables.dispatch.arguments import LIBRARIES, ArrayLibrary, Call, CallArguments, as_scalar, library_of
 from kerndyno.tables.dispatch.functions import bind_function
 from kerndyno.tables.dispatch.signature import Signature
@@ -119,6 +120,13 @@ class Binder:
         kernel = self._kernels.get(choice.kernel)
         if not kernel or kernel.params.keys() != choice.config.keys():
             raise Error(f"{title} no longer has {choice.kernel} with the table's parameters. Make the table again.")
+        rules = bind_rules(kernel.where, kernel.params, arguments.case, kernel.derived, arguments.scope)
+        is_listed = all(value in kernel.params[name] for name, value in choice.config.items())
+        if not (is_listed and all(rule.allows(choice.config) for rule in rules)):
+            raise Error(
+                f"The table chooses {format_config(choice.config)}, which the `params` or `where` of {kernel.name} "
+                "no longer allow. Make the table again."
+            )
         return kernel, choice.config
 
     def _bind_kernel(self, planner: KernelPlanner, config: Config, arguments: CallArguments) -> Call:
