@@ -141,6 +141,11 @@ def test_a_read_past_the_end_shows_whether_it_has_no_weight_or_joins_a_maximum(d
         assert (f"It reads outside {name}" in by(results, "READ")[read].message) == bool(name)
 
 
+def test_a_read_past_the_end_that_joins_a_minimum_never_wins(device):
+    body = "FOR(i, n) y[i] = 2 * x[i] + fminf(x[i + PAST], 1) - 1; if (!PAST) spin(300);"
+    assert statuses(tune(twice(device, body, params={"PAST": [1, 0]})), "PAST") == {1: "wrong", 0: "ok"}
+
+
 def test_a_message_gives_the_worst_error_and_a_tolerance_that_passes(device):
     kernels = [twice_kernel(device, TWICE + "ONCE { y[3] += 0.01f; y[700] -= 0.5f; }")]
     (trial,) = tune(twice_problem(kernels)).trials

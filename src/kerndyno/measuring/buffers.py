@@ -107,6 +107,12 @@ class GuardedBuffer:
         if self.initial:
             self._backend.apply([Copy(self.data, self.initial.region)])
 
+    def move(self) -> None:
+        """To new memory, between guards of the other sign: a stray read shows in a minimum only if it is low."""
+        whole = self._backend.allocate(self._whole.nbytes)  # first, as it may fail
+        self.guard = self._mirror(_guard_pattern(self.plan, is_flipped=True))
+        self.place(whole)
+
     def widen(self, margins: Array, is_widest: bool) -> None:
         self.margins = None  # freed before the next is made
         self.margins, self.is_widest = self._mirror(self.plan.laid_out(margins)), is_widest
@@ -133,9 +139,11 @@ class GuardedBuffer:
         return Mirror(self._backend.mirror(raw), raw)
 
 
-def _guard_pattern(plan: BufferPlan) -> Array:
+def _guard_pattern(plan: BufferPlan, is_flipped: bool = False) -> Array:
     """Unlike in every buffer, so copying one guard to another shows; and modest floats, so adding to one shows."""
     rng = np.random.default_rng(zlib.crc32(plan.name.encode()))
     if is_float(plan.dtype):
-        return dtypes.to_bytes(rng.uniform(3, 13, GUARD_BYTES // plan.dtype.itemsize).astype(plan.dtype))
-    return rng.integers(2, 255, GUARD_BYTES, np.uint8)
+        values = rng.uniform(3, 13, GUARD_BYTES // plan.dtype.itemsize)
+        return dtypes.to_bytes((-16 * values if is_flipped else values).astype(plan.dtype))
+    raw = rng.integers(2, 255, GUARD_BYTES, np.uint8)
+    return ~raw if is_flipped else raw

@@ -63,7 +63,7 @@ class GuardedBuffers:
         """To other addresses. The old memory is held until all have moved, so that none takes another's place."""
         old = [buffer.data for buffer in self.buffers.values()]
         for buffer in self.buffers.values():
-            buffer.place()
+            buffer.move()
         self._backend.apply([Fill(region, POISONS[0]) for region in old])
 
     def guard_with_nan(self, names: Collection[str]) -> None:
