@@ -234,6 +234,10 @@ def test_a_long_wait_is_explained_and_counts_against_no_limit(monkeypatch, caplo
 
 
 def test_a_lock_folder_that_is_missing(monkeypatch, tmp_path):
-    monkeypatch.setenv("KERNDYNO_LOCK_DIR", str(tmp_path / "none"))
+    monkeypatch.setenv("KERNDYNO_LOCK_DIR", str(tmp_path / "new/folder"))
+    with locks.named("any", "it"):
+        assert list((tmp_path / "new/folder").iterdir())
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("KERNDYNO_LOCK_DIR", str(tmp_path / "file"))
     with pytest.raises(kd.Error, match="Set KERNDYNO_LOCK_DIR to a writable folder"):
         kd.measure(lambda: None, "cpu")

@@ -106,6 +106,8 @@ def _locked(name: str, mode: int, what: str) -> Iterator[None]:
     path = _path(name)
     while True:
         try:
+            if not path.parent.is_dir():
+                path.parent.mkdir(parents=True, exist_ok=True)
             descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
         except OSError as error:
             raise Error(f"Cannot lock {path}: {error.strerror}. Set KERNDYNO_LOCK_DIR to a writable folder.") from None
