@@ -343,3 +343,6 @@ def test_only_a_run_that_can_go_on_says_so_when_interrupted(capsys, resumable):
     with pytest.raises(SystemExit, match="130"), progress_bar(None, resumable=resumable):
         raise KeyboardInterrupt
     assert ("store" in capsys.readouterr().err) == resumable
+    with pytest.raises(SystemExit, match="130"), progress_bar(None, resumable=resumable, fresh=True):
+        raise KeyboardInterrupt
+    assert ("--fresh" in capsys.readouterr().err) == resumable

@@ -239,5 +239,6 @@ def _dissent(vote: _Vote) -> str:
 
 
 def _message(outcome: Outcome) -> str:
-    """Without its advice on tolerances, which `autotune` does not take."""
-    return re.sub(r" (It would pass with|No tolerance would pass) .*?\.(?=\s|$)", "", outcome.message)
+    """Without its advice on tolerances, roles and flags, which `autotune` does not take."""
+    message = re.sub(r" (It would pass with|No tolerance would pass) .*?\.(?=\s|$)", "", outcome.message)
+    return message.partition(" If it is meant to, make it")[0].replace("--timeout (timeout_s)", "timeout_s")

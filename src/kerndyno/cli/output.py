@@ -143,7 +143,7 @@ def _stdout_to_stderr() -> Iterator[None]:
 
 @contextlib.contextmanager
 def progress_bar(
-    json_target: str | None = "-", drawn: bool = True, resumable: bool = False
+    json_target: str | None = "-", drawn: bool = True, resumable: bool = False, fresh: bool = False
 ) -> Iterator[Callable[[str, int, int | None], None]]:
     """Around the measuring. It is drawn between trials, never by a thread of its own that could disturb them."""
     from rich import progress
@@ -171,6 +171,6 @@ def progress_bar(
         with _stdout_to_stderr() if json_target == "-" else contextlib.nullcontext(), bar:
             yield report
     except KeyboardInterrupt:
-        advice = " The store keeps what was tuned so far: run the same command to go on." if resumable else ""
-        print_error(f"Interrupted.{advice}")
+        advice = f" The store keeps what was tuned so far: run the same command{' without --fresh' * fresh} to go on."
+        print_error("Interrupted." + advice * resumable)
         raise SystemExit(130) from None

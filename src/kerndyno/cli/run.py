@@ -75,7 +75,7 @@ def tune(
     output.require_json_target(json, "results")
     problems = options.load(targets, axis)
     output.require_apart([("--json", json)], options.sources(targets, problems), store)
-    with output.progress_bar(json, resumable=True) as progress:
+    with output.progress_bar(json, resumable=True, fresh=fresh) as progress:
         results = kd.tune(
             problems,
             device,

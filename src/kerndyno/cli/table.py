@@ -92,7 +92,7 @@ def table(
             output.say_written([json] * written)
         raise typer.Exit(int(verdict.stale))
     command = shlex.join(["kerndyno", *sys.argv[1:]])
-    with output.progress_bar(json, resumable=True) as progress:
+    with output.progress_bar(json, resumable=True, fresh=fresh) as progress:
         made = kd.make_table(problems, device, command=command, fresh=fresh, progress=progress, **settings)
     _finish(made, out or [], None if repeats and made.problems else json)
 

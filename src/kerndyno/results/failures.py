@@ -27,9 +27,14 @@ def logs(failed: Sequence[Trial], most_causes: int, most_lines: int) -> Iterator
     yield from not_shown(len(causes) - most_causes, "cause")
 
 
+def main_line(trial: Trial) -> str:
+    """Of its message."""
+    lines = trial.message.strip().splitlines() or [""]
+    return next((line for line in lines if "error" in line and trial.status == "compile_error"), lines[0])
+
+
 def _cause(trial: Trial) -> str:
     """The message without what differs from one config to the next."""
-    lines = trial.message.splitlines() or [""]
     if trial.status == "compile_error":
-        return next((line for line in lines if "error" in line), lines[0])
-    return re.sub(r"(?<![A-Za-z_])-?(\d[\d.,]*(e[-+]?\d+)?|nan|inf)", "#", lines[0])
+        return main_line(trial)
+    return re.sub(r"(?<![A-Za-z_])-?(\d[\d.,]*(e[-+]?\d+)?|nan|inf)", "#", main_line(trial))

@@ -112,7 +112,7 @@ class Table(Displayed):
         """
         self.check_path(path)
         if not self.problems:
-            raise Error(f"The table is empty, so {path} was not written. Its summary() says why.")
+            raise Error(f"The table is empty, so {path} was not written. Its summary says why.")
         path, contents = Path(path), self._contents
         if path.suffix.lower() == ".json":
             require_replaceable(path, self.to_dict())
@@ -136,7 +136,7 @@ class Table(Displayed):
 
     def _section(self, problem: str | None, device: str | None) -> Section:
         if not self._devices:
-            raise Error("The table is empty. Its summary() says why.")
+            raise Error("The table is empty. Its summary says why.")
         devices = self._devices[_pick("problem", problem, self._devices, self.problems)]
         return devices[_pick("device", device, devices, sorted({section.device for section in devices.values()}))]
 

@@ -97,7 +97,7 @@ def check_table(
     tolerance = contents.tolerance if tolerance is None else tolerance
     require_tolerance(tolerance)
     if not contents.sections:
-        raise Error("The table is empty, so there is nothing to check. Its summary() says why.")
+        raise Error("The table is empty, so there is nothing to check. Its summary says why.")
     if not problem and not contents.targets:
         raise Error("The table does not record where its problems are. Name the problem file too.")
     objective = contents.sections[0].objective

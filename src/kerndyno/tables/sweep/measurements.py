@@ -8,6 +8,7 @@ from statistics import median
 from typing import TypeVar
 
 from kerndyno.execute.planner import Slots
+from kerndyno.results.failures import main_line
 from kerndyno.results.ranking import is_correct
 from kerndyno.searching.space import Space
 from kerndyno.spec.errors import Error, OutOfMemory, Uncheckable
@@ -34,7 +35,7 @@ def candidate_of(trial: Trial) -> KernelConfig:
 
 
 def describe_failure(trial: Trial) -> str:
-    cause = f": {trial.message.strip().splitlines()[0].rstrip('.')}" if trial.message.strip() else ""
+    cause = f": {line.rstrip('.')}" if (line := main_line(trial)) else ""
     return f"{candidate_of(trial)} at {format_case(trial.case) or 'its case'} ({trial.status}{cause})"
 
 
