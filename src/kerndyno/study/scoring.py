@@ -3,12 +3,11 @@
 import math
 import numbers
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
-from numpy.lib.mixins import NDArrayOperatorsMixin
-
 from kerndyno.execute.case_data import CaseFacts
+from kerndyno.execute.lazy_array import LazyArray
 from kerndyno.measuring.buffers import BufferPlan
 from kerndyno.measuring.observers import OBSERVERS, SLOW, SUSTAINED
 from kerndyno.spec.callbacks import Callback
@@ -69,9 +68,11 @@ class Scorer:
 
     @cached_property
     def _scope(self) -> dict[str, Any]:
-        scope, slots = self._data.scope, self._data.slots.items()
-        outputs = (name for name, slot in slots if isinstance(slot, BufferPlan) and slot.role in ("out", "inout"))
-        return scope | {name: _Unread(name, scope[name]) for name in outputs}
+        return self._data.scope | {
+            name: LazyArray(slot, partial(_refuse_values, name))
+            for name, slot in self._data.slots.items()
+            if isinstance(slot, BufferPlan) and slot.role in ("out", "inout")
+        }
 
     def costs(self, entry: Entry, time_s: float) -> Costs:
         values = {TIME: time_s} if self.is_least_time else {TIME: time_s, **self.metrics(entry, time_s)}
@@ -82,23 +83,12 @@ class Scorer:
         return tuple(map(min, *(self.costs(entry, time_s * each) for each in (1 / factor, 1, factor))))
 
 
-class _Unread(NDArrayOperatorsMixin):
-    """An output as a metric gets it. Its values from before the run would pass for the kernel's."""
-
-    def __init__(self, name: str, array: Any) -> None:
-        self._name, self.shape, self.dtype, self.ndim = name, array.shape, array.dtype, array.ndim
-        self.size, self.itemsize, self.nbytes = array.size, array.itemsize, array.nbytes
-
-    def __len__(self) -> int:
-        return int(self.shape[0])
-
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise Error(
-            f"A metric can read the shape and type of the output {self._name}, but not its values. "
-            "For their distance from the reference, name `error`."
-        )
-
-    __array__ = __array_ufunc__ = __getitem__ = __getattr__ = __float__ = _refuse
+def _refuse_values(name: str) -> NoReturn:
+    """Those from before the run would pass for the kernel's."""
+    raise Error(
+        f"A metric can read the shape and type of the output {name}, but not its values. "
+        "For their distance from the reference, name `error`."
+    )
 
 
 def _call(callback: Callback, scope: Mapping[str, Any], rest: Sequence[str]) -> float | None:

@@ -2,17 +2,16 @@
 
 import copy
 import functools
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import cloudpickle
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from kerndyno.backends.protocol import DeviceInfo
 from kerndyno.execute.case_data import CaseData, CaseFacts
+from kerndyno.execute.lazy_array import LazyArray
 from kerndyno.execute.messages import scalar_bytes
 from kerndyno.measuring.buffers import BufferPlan
 from kerndyno.spec.dtypes import Array
@@ -74,7 +73,7 @@ class RemoteCase(CaseFacts):
             return np.asarray(made[0].scope[name])
 
         arguments = cloudpickle.loads(facts["order"]) | {
-            name: _LazyArray(slot, functools.partial(values, name)) if isinstance(slot, BufferPlan) else slot
+            name: LazyArray(slot, functools.partial(values, name)) if isinstance(slot, BufferPlan) else slot
             for name, slot in self.slots.items()
         }
         self.scope = {**arguments, **self.case, "rng": np.random.default_rng(self.seed), "device": device}
@@ -82,37 +81,3 @@ class RemoteCase(CaseFacts):
     @property
     def recipe(self) -> CaseRecipe:
         return replace(self._recipe, inputs=self._made[0].inputs_digest) if self._made else self._recipe
-
-
-class _LazyArray(NDArrayOperatorsMixin):
-    """An array that knows its shape and type, and is made only when more is asked of it."""
-
-    def __init__(self, plan: BufferPlan, values: Callable[[], Array]) -> None:
-        self.shape, self.dtype, self.ndim, self.size = plan.shape, plan.dtype, len(plan.shape), math.prod(plan.shape)
-        self.itemsize, self.nbytes, self._values = plan.dtype.itemsize, self.size * plan.dtype.itemsize, values
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self._values(), dtype, copy=copy)
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        return getattr(ufunc, method)(*(x._values() if isinstance(x, _LazyArray) else x for x in inputs), **options)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._values()[index]
-
-    def __bool__(self) -> bool:
-        return bool(self._values())
-
-    def __int__(self) -> int:
-        return int(self._values())
-
-    def __float__(self) -> float:
-        return float(self._values())
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._values(), name)
