@@ -21,6 +21,7 @@ COMPILERS = {
     "c++": ["g++", "-x", "c++", "-std=c++11", *WARNINGS, *CHECKS],
     "rust": ["rustc", "--edition", "2021", "-D", "warnings"],
 }
+C_TYPES = {int: "int64_t", str: "const char*", bool: "bool", float: "double"}
 TYPED_FORMS = list(COMPILERS)
 FORMS = ["json", "python", *TYPED_FORMS]
 
@@ -63,9 +64,10 @@ def answers(form, table, folder, cases, fields):
             Ok(c) => {{ print!("{{}}", c.kernel); {show} println!(); }}, Err(_) => println!("none") }} }}"""
     else:
         show = "".join(f'printf(" %.17g", (double)c.{field});' for field in fields)
-        body = f"""scan_choice all[] = {{{", ".join(f"scan_lookup({row})" for row in rows)}}};
+        members = "".join(f"{C_TYPES[type(value)]} {name}_; " for name, value in cases[0].items())
+        body = f"""static const struct {{ {members}}} all[] = {{{", ".join(f"{{{row}}}" for row in rows)}}};
             for (int i = 0; i < {len(rows)}; i++) {{
-                scan_choice c = all[i];
+                scan_choice c = scan_lookup({", ".join(f"all[i].{name}_" for name in cases[0])});
                 if (c.error) {{ puts("none"); continue; }}
                 printf("%s", c.kernel); {show} puts("");
             }}"""
