@@ -246,6 +246,20 @@ def test_split_k_with_atomics_adds_once(load, options, left):
     torch.testing.assert_close(p.product(c, **options) + left, c, rtol=1e-3, atol=1e-3)
 
 
+def test_a_few_configs_may_add_to_an_output_that_is_reset_to_zero(load):
+    p = load("""
+    @autotune([Config({"SPLITS": 1 + (n == 4)}, num_warps=n) for n in (1, 2, 4)], key=[], reset_to_zero=["y"])
+    @triton.jit
+    def fill(y, SPLITS: tl.constexpr):
+        if SPLITS == 1:
+            tl.store(y + tl.arange(0, 128), 2.0)
+        else:
+            tl.atomic_add(y + tl.arange(0, 128), 1.0)
+    """)
+    p.fill[lambda meta: (meta["SPLITS"],)](y := torch.ones(128, device=p.DEVICE))
+    assert (y == 2).all() and all(times[0] < 1e9 for times in p.fill.configs_timings.values())
+
+
 def test_views_of_one_tensor_keep_their_strides_and_their_aliasing(load):
     """Way 0 is right only on dense rows, and way -1 only if the output is not also the input."""
     p = load("""

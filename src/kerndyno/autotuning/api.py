@@ -38,7 +38,8 @@ def autotune(
 
     Args:
         configs, key, prune_configs_by: As in Triton.
-        reset_to_zero, pre_hook: Applied once to your tensors before a key's first run, as in Triton. Neither is needed.
+        reset_to_zero, pre_hook: Applied once to your tensors before a key's first run, as in Triton. A config may
+            add to a tensor in `reset_to_zero` even if most others overwrite it.
         restore_value, post_hook: Never needed or called, since your tensors see only one run.
         warmup, rep, use_cuda_graph, do_bench, cache_results: Kept as attributes. kerndyno times and stores by itself.
         reference: Gets copies of the arguments that it names. It returns the output, or a dict of them by argument

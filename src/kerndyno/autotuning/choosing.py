@@ -164,7 +164,8 @@ class _Chooser:
         ]
         heuristics, reference = [*map(code_digest, call.heuristics.values())], extras.reference
         kernel = self._name, self._source, called, heuristics, constants, self._configs.identity
-        checks = reference and fingerprint(reference.function), extras.budget, extras.timeout_s
+        zeroed = self._autotuner.reset_to_zero
+        checks = reference and fingerprint(reference.function), extras.budget, extras.timeout_s, zeroed
         key = digest(method_key(), triton.__version__, self._model, self._wanted, kernel, checks)
         with closing(Store(None)) as store:
             if not (verdict := self._recall(store, key)):
@@ -212,6 +213,7 @@ class _Chooser:
             extras.reference,
             extras.budget,
             extras.timeout_s,
+            self._autotuner.reset_to_zero,
         )
         try:
             return tuning.tune(task, store)

@@ -59,15 +59,17 @@ class CallEvaluator(Evaluator):
                 if repr(settings) not in self._compiling:
                     self._compiling[repr(settings)] = self._compile_pool.submit(settings)
 
-    def expect(self, settings: Config) -> Outcome:
-        """Take this config's results as the right ones."""
+    def expect(self, settings: Config, zeroed: Sequence[str]) -> Outcome:
+        """Take this config's results as the right ones. Other configs may add to the `zeroed` arguments."""
         self._expected = None
         self._loaded()
         if isinstance(launch := self._launch(settings), Outcome):
             return launch
+        views, given = self._snapshot.views, self._call.given
+        spared = {views[id(given[name])].buffer for name in zeroed if id(given.get(name)) in views}
         # NaN in an input may be what made it fault or hang.
-        for with_poison in (True, False):
-            outcome = self._ask(launch[1], request := Expect(launch[1], self._answers, with_poison))
+        for poisonable in (frozenset(view.buffer for view in views.values()) - spared, frozenset[str]()):
+            outcome = self._ask(launch[1], request := Expect(launch[1], self._answers, poisonable))
             if not outcome.needs_restart:
                 break
         self._expected = request if outcome.status == "ok" else None

@@ -70,8 +70,11 @@ class Answer:
 
 @dataclass(frozen=True)
 class Expect:
-    """Check the runs that follow against this launch's results, or against the `answers` where there are some."""
+    """Check the runs that follow against this launch's results, or against the `answers` where there are some.
+
+    Only the `poisonable` buffers may prove to be pure outputs.
+    """
 
     launch: bytes
     answers: tuple[Answer, ...]
-    with_poison: bool = True
+    poisonable: frozenset[str]

@@ -1,7 +1,7 @@
 """In the worker: finds which buffers a launch writes, and what other configs must leave in them."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,7 +29,7 @@ class Probe:
     def __init__(self, backend: Backend, guarded: GuardedBuffers, launch: Callable[[], object]) -> None:
         self._backend, self._guarded, self._launch = backend, guarded, launch
 
-    def written(self, with_poison: bool) -> dict[str, Written]:
+    def written(self, poisonable: Container[str]) -> dict[str, Written]:
         """A buffer may hold the right answer already, as fresh memory often does. Poison shows that it is written."""
         buffers = self._guarded.buffers
         self._run()
@@ -38,15 +38,14 @@ class Probe:
             for name, buffer in buffers.items()
             if buffer.initial and self._differ(buffer.data, buffer.initial.region, buffer.plan.dtype)
         }
-        if with_poison:
-            self._add_pure_outputs(found, floats=True)
-            if not found:  # integers may be indices, which poison sends astray
-                self._add_pure_outputs(found, floats=False)
+        self._add_pure_outputs(found, poisonable, floats=True)
+        if not found:  # integers may be indices, which poison sends astray
+            self._add_pure_outputs(found, poisonable, floats=False)
         return found
 
-    def _add_pure_outputs(self, found: dict[str, Written], floats: bool) -> None:
+    def _add_pure_outputs(self, found: dict[str, Written], poisonable: Container[str], floats: bool) -> None:
         for name, buffer in self._guarded.buffers.items():
-            if is_float(buffer.plan.dtype) == floats and buffer.data.nbytes:
+            if name in poisonable and is_float(buffer.plan.dtype) == floats and buffer.data.nbytes:
                 self._run(Fill(buffer.data, POISONS[0]))
                 if not self._is_all_poison(buffer) and (raw := self._if_only_written(buffer, found)) is not None:
                     found[name] = Written(raw, starts_poisoned=True)

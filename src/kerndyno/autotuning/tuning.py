@@ -64,6 +64,7 @@ class Task:
     reference: Callback | None
     budget: int
     timeout_s: float
+    reset_to_zero: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ class _Tuning:
         votes: list[_Vote] = []
         idle = 0
         while undecided and len(votes) + idle < _MOST_PROPOSERS:
-            if (outcome := self._evaluator.expect(proposer := undecided.pop(0))).status != "ok":
+            if (outcome := self._expect(proposer := undecided.pop(0))).status != "ok":
                 failures.append((proposer, outcome))
                 if not votes and sum(one.status in ALARMING for _, one in failures) == _MOST_FAULTS:
                     break
@@ -135,9 +136,12 @@ class _Tuning:
                 if len(undecided) <= (most if self._task.reference else len(vote.agreeing + vote.wrong) / 2):
                     break
         best = max(votes, key=lambda one: len(one.agreeing), default=None)
-        if self._task.reference and best and best.agreeing and self._evaluator.expect(best.proposer).status == "ok":
+        if self._task.reference and best and best.agreeing and self._expect(best.proposer).status == "ok":
             return self._decided(best, afresh)
         return self._undecided(votes, failures, bool(idle))
+
+    def _expect(self, proposer: Config) -> Outcome:
+        return self._evaluator.expect(proposer, self._task.reset_to_zero)
 
     def _vote(self, proposer: Config, afresh: bool) -> _Vote:
         entries = list((study := self._study(proposer, afresh)).enter(self._specs(self.voters)))

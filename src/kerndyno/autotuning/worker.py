@@ -86,7 +86,7 @@ class LaunchExecutor(Executor):
             self.load(self._given, None)
         try:
             launch = self._launcher.bind(Binary(request.launch, []), None, self._guarded)
-            written = Probe(self.backend, self._guarded, launch.call).written(request.with_poison)
+            written = Probe(self.backend, self._guarded, launch.call).written(request.poisonable)
         except (InvalidLaunch, CompileError) as error:
             return Outcome("invalid", str(error))
         except (DeviceFault, Raised) as error:
