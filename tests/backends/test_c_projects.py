@@ -182,3 +182,73 @@ def test_an_unroll_pragma_takes_a_parameter():
     results = tune(problem)
     assert statuses(results, "U") == {1: "ok", 4: "ok"}
     assert results.trials[0].samples_s != results.trials[1].samples_s  # equal binaries would share theirs
+
+
+def bench_each(file, name, values):
+    """In this process, which keeps what the earlier ones loaded."""
+    (loaded,) = kd.load_problems(file)
+    (kernel,), found = loaded.kernels, []
+    for kernel.default[name] in values:
+        found.append(kd.bench(loaded, "cpu", once=True).trials[0].status)
+    return found
+
+
+@pytest.mark.parametrize(("library", "flag"), [("f.o", "-c"), ("libf.so", "-shared")])
+def test_configs_do_not_share_the_statics_of_inline_functions(project, library, flag):
+    (project / "k.h").write_text(f"{HEADER}static {LOOP.replace(' k(', ' run(')}")
+    (project / "f.cpp").write_text(
+        f"inline float {flag[1:]}() {{ static volatile float v = F; return v; }}\n"
+        f'extern "C" float factor() {{ return {flag[1:]}(); }}'
+    )
+    build = f"lambda F, build_dir: ['c++', '-fPIC', '{flag}', f'-DF={{F}}', 'f.cpp', '-o', build_dir / '{library}']"
+    file = problem(project, f"entry='run', params={{'F': [3, 2]}}, build={build}, libraries=['{library}']")
+    assert bench_each(file, "F", [3, 2]) == ["wrong", "ok"]
+
+
+@pytest.mark.parametrize(("library", "flag"), [("step.o", "-c"), ("libstep.so", "-shared")])
+def test_a_library_may_define_a_name_of_the_c_library(project, library, flag):
+    (project / "k.h").write_text(f"int getpgrp(void);\n#define factor getpgrp\n{LOOP}")
+    (project / "step.c").write_text("int getpgrp(void) { return 2; }")
+    subprocess.run(["cc", "-fPIC", flag, "step.c", "-o", library], cwd=project, check=True)
+    assert kd.bench(problem(project, f"libraries=['{library}']"), once=True).trials[0].status == "ok"
+
+
+def made(project, rules, library="libk.a"):
+    (project / "Makefile").write_text(rules)
+    return problem(project, f"params={{'F': [3, 2]}}, build=lambda F: ['make', f'F={{F}}'], libraries=['{library}']")
+
+
+ARCHIVE = "libk.a: k.o factor.o\n\trm -f $@; ar rcT $@ $^\n%.o: src/%.c config.h\n\t$(CC) -fPIC -I. -DF=$(F) -c $<\n"
+
+
+@needs_make
+def test_a_build_keeps_the_users_files_and_each_config_its_thin_archive(project):
+    (project / "src/factor.c").write_text('#include "config.h"\nfloat factor(void) { return MINE; }')
+    (project / "config.h").write_text("#define MINE F\n")
+    file = made(project, f"{ARCHIVE}config.h:\n\techo default > $@\n")
+    subprocess.run(["make", "F=4"], cwd=project, check=True, capture_output=True)
+    assert statuses(tune(file), "F") == {3: "wrong", 2: "ok"}
+    assert (project / "config.h").read_text() == "#define MINE F\n"
+
+
+@needs_make
+def test_a_generated_header_follows_the_config_or_is_named(project):
+    (project / "src/factor.c").write_text('#include "config.h"\nfloat factor(void) { return MADE; }')
+    file = made(project, f"{ARCHIVE}config.h:\n\techo '#define MADE $(F)' > $@\n")
+    assert bench_each(file, "F", [3, 2]) == ["wrong", "ok"]
+    (project / "config.h").write_text("#define MADE 2 /* edited */\n")
+    with pytest.raises(kd.Error, match=r"the rule for config\.h, but make kept"):
+        bench_each(file, "F", [3])
+    (project / "config.h").unlink()
+    (project / "k.h").write_text(f'#include "config.h"\n{HEADER}')
+    with pytest.raises(kd.Error, match=r"writes another config\.h .* build_dir"):
+        tune(file)
+
+
+@needs_make
+def test_each_config_keeps_a_library_that_the_listed_one_loads(project):
+    rules = "libk.so: libfactor.so\n\t$(CC) -shared -fPIC -I. src/k.c -o $@ {} -Wl,-rpath,$(CURDIR)\n"
+    rules += "libfactor.so:\n\t$(CC) -shared -fPIC -DFACTOR=$(F) src/factor.c -o $@\n"
+    assert statuses(tune(made(project, rules.format("-L. -lfactor"), "libk.so")), "F") == {3: "wrong", 2: "ok"}
+    with pytest.raises(kd.Error, match=r"writes libfactor\.so into the project .*-soname"):
+        tune(made(project, rules.format("$(CURDIR)/libfactor.so"), "libk.so"))

@@ -9,15 +9,15 @@ import re
 import shlex
 import shutil
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from kerndyno.backends.cache import build_folder
-from kerndyno.backends.cpu import tools
-from kerndyno.backends.cpu.libraries import with_aliases
+from kerndyno.backends.cpu import loader, remaking, tools
+from kerndyno.backends.cpu.libraries import is_shared, with_aliases
 from kerndyno.backends.dependencies import digest_of
-from kerndyno.backends.protocol import Build
+from kerndyno.backends.protocol import Build, Inputs
 from kerndyno.spec.errors import CompileError, Error
 
 _LOG_LINES = 40
@@ -29,6 +29,8 @@ class Builder:
         self._running = running
         self._turns: dict[Build, threading.Lock] = {}
         self._done: dict[Build, list[Path] | str] = {}
+        self._written: set[Path] = set()  # by the builds in projects
+        self._left: dict[Build, dict[Path, str]] = {}  # the digests of the sources as each of those left them
 
     def libraries(self, build: Build, fresh: bool = False) -> list[Path]:
         """Raises CompileError. With `fresh`, nothing from an earlier run is built upon."""
@@ -64,7 +66,7 @@ class Builder:
     def _in_project(self, build: Build, fresh: bool) -> list[Path]:
         """One at a time, and its libraries are copied before the next replaces them.
 
-        make does not notice other flags, so it must rebuild everything unless these commands made what is there.
+        make does not notice other flags, so it must compile everything again unless these commands made what is there.
         """
 
         def state() -> str:
@@ -73,17 +75,53 @@ class Builder:
         with _holding(build_folder(build.project), build.project) as last, _holding(build.output.parent, build.project):
             is_own = not fresh and last.exists() and last.read_text(encoding="utf-8") == state()
             last.unlink(missing_ok=True)
-            if failure := self._run(build, **{} if is_own else {"MAKEFLAGS": f"-B {os.environ.get('MAKEFLAGS', '')}"}):
-                raise CompileError(failure)
-            copies = [_copied(_found(build, name, build.project), build.output) for name in build.libraries]
+            generated = remaking.Generated(last.with_name("generated"))
+            before, started_ns = remaking.stamps(build), last.with_name("lock").stat().st_mtime_ns
+            try:
+                with nullcontext() if is_own else remaking.outdated(build, before, generated, self._running):
+                    if failure := self._run(build):
+                        raise CompileError(failure)
+            finally:
+                generated.add(before, after := remaking.stamps(build), started_ns)
+                self._written |= remaking.rewritten(before, after)
+            texts = (one for one in after if one in self._written or one.suffix.lower() in remaking.SOURCE_SUFFIXES)
+            self._left[build] = {path: digest_of(str(path)) for path in texts}
+            listed = [_found(build, name, build.project) for name in build.libraries]
+            copies = [_copied(library, build) for library in (*listed, *_loaded_with(listed, after))]
             last.write_text(state(), encoding="utf-8")
         return copies
 
-    def _run(self, build: Build, **variables: str) -> str | None:
+    @contextmanager
+    def reading(self, build: Build | None, inputs: Inputs, own: Iterable[Path]) -> Iterator[None]:
+        """Keeps builds out of the project during a compile, whose `inputs` and `own` files must suit every config."""
+        if not build or not build.in_project:
+            yield
+            return
+        self.libraries(build)
+        with _holding(build_folder(build.project), build.project):
+            yield
+            for path in self._written.intersection(Path(name).resolve() for name in (*inputs.sources, *map(str, own))):
+                versions = {left[path] for left in list(self._left.values()) if path in left}
+                if len(versions | {digest_of(str(path))}) > 1:
+                    raise Error(
+                        f"{build.role} writes another {os.path.relpath(path, build.project)} into the project for each "
+                        "config, and the kernel is compiled from it. Have it write a header into build_dir, and add "
+                        'options=lambda build_dir: [f"-I{build_dir}"].'
+                    )
+
+    def require_copies(self, build: Build, loaded: Iterable[str]) -> None:
+        """A library that another asks for by its path is loaded from there, and not from the config's copy."""
+        if shared := sorted(self._written.intersection(Path(path).resolve() for path in loaded)):
+            raise Error(
+                f"{build.role} writes {shared[0].name} into the project for each config, and the kernel loads it from "
+                "there. Link it with -Wl,-soname and list it in `libraries`, or have the build name build_dir."
+            )
+
+    def _run(self, build: Build) -> str | None:
         """What went wrong, if anything."""
         for command in build.commands:
             try:
-                done = tools.run(command, "", build.project, self._running, **variables)
+                done = tools.run(command, "", build.project, self._running)
             except OSError as error:
                 advice = "Install it, or give its path. Several commands are a list of lists, and no shell runs them."
                 raise Error(f"{build.role} cannot run {command[0]!r}: {error.strerror}. {advice}") from None
@@ -121,10 +159,28 @@ def _found(build: Build, name: Path, *folders: Path) -> Path:
     raise Error(f"{build.role} did not make {name} in {place}.{hint} Correct `libraries`.")
 
 
-def _copied(library: Path, folder: Path) -> Path:
+def _loaded_with(listed: Sequence[Path], of_project: Container[Path]) -> list[Path]:
+    """The project's further libraries that these load."""
+    found = (loader.resolve(library) or ({}, None) for library in listed if is_shared(library))
+    needed = {Path(path).resolve(): Path(path) for paths, _ in found for path in paths.values()}
+    own = {library.resolve() for library in listed}
+    return [path for real, path in needed.items() if real in of_project and real not in own]
+
+
+def _copied(library: Path, build: Build) -> Path:
     """A copy is replaced and not written over, as another process may have loaded it."""
+    folder, draft = build.output, build.output / "draft"
     folder.mkdir(exist_ok=True)
-    for path in with_aliases(library):
+    with library.open("rb") as file:
+        is_thin = file.read(8) == b"!<thin>\n"
+    if is_thin:  # it only names its members, which the next build replaces
+        draft.unlink(missing_ok=True)
+        members = tools.run(["ar", "t", library.name], "", library.parent).stdout.splitlines()
+        if (done := tools.run(["ar", "qcsD", str(draft), *members], "", library.parent)).returncode:
+            raise Error(f"{build.role} made the thin archive {library.name}, which ar cannot copy: {done.stderr}")
+        if digest_of(str(draft)) != digest_of(str(folder / library.name)):
+            draft.replace(folder / library.name)
+    for path in () if is_thin else with_aliases(library):
         if digest_of(str(path)) != digest_of(str(folder / path.name)):
-            shutil.copyfile(path, folder / "draft").replace(folder / path.name)
+            shutil.copyfile(path, draft).replace(folder / path.name)
     return folder / library.name

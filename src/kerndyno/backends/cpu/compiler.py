@@ -11,7 +11,7 @@ import numpy as np
 import xxhash
 
 from kerndyno.backends.cache import cache_folder, compile_cached
-from kerndyno.backends.cpu import calls, tools
+from kerndyno.backends.cpu import calls, symbols, tools
 from kerndyno.backends.cpu.builds import Builder
 from kerndyno.backends.cpu.driver import Driver
 from kerndyno.backends.cpu.libraries import link_flags, with_advice
@@ -144,6 +144,11 @@ class SystemCompiler(Compiler):
 
     def _build(self, variant: Variant, inputs: Inputs) -> tuple[Binary | None, str]:
         self._require_running()
+        unit = variant.unit
+        with self._builder.reading(unit.build, inputs, map(_path_of, (unit, *unit.sources))):
+            return self._compile_and_link(variant, inputs)
+
+    def _compile_and_link(self, variant: Variant, inputs: Inputs) -> tuple[Binary | None, str]:
         unit, driver = variant.unit, self._driver(variant.unit)
         objects = self._objects.of(variant, self._object_key, self._compile_object) if unit.sources else []
         for one in objects:
@@ -154,7 +159,8 @@ class SystemCompiler(Compiler):
         libraries = [*(self._builder.libraries(unit.build) if unit.build else ()), *unit.libraries]
         # Only a C++ compiler's own name makes it link that language's library.
         has_cpp = any(one.language == "cpp" for one in (unit, *unit.sources))
-        links = link_flags([*libraries, *["stdc++"] * (has_cpp and (unit.language == "c" or bool(unit.compiler)))])
+        runtime = ["stdc++"] * (has_cpp and (unit.language == "c" or bool(unit.compiler)))
+        links = link_flags([*libraries, *runtime], unit.build.output if unit.build and unit.build.in_project else None)
         with tempfile.TemporaryDirectory(dir=cache_folder("tmp")) as folder:
             library, paths = Path(folder, "kernel.so"), [Path(folder, f"{at}.o") for at in range(len(objects))]
             for path, one in zip(paths, objects, strict=True):
@@ -168,7 +174,14 @@ class SystemCompiler(Compiler):
             code = library.read_bytes()
             # No list names the libraries that a kernel opens for itself.
             inputs.incomplete |= bool(variant.calls) and b"\0dlopen\0" in code
-            return Binary(code, [{} for _ in variant.calls], driver.loaded_by(library, inputs, links)), log
+            notes = {}
+            if variant.calls and (has_cpp or objects or libraries or unit.options):
+                paths_by_name, _ = driver.resolved(library, links) or ({}, None)
+                if unit.build:
+                    self._builder.require_copies(unit.build, paths_by_name.values())
+                code = symbols.without_unique(code)
+                notes = {"bindings": symbols.bindings(code, paths_by_name)}
+            return Binary(code, [notes for _ in variant.calls], driver.loaded_by(library, inputs, links)), log
 
     def _source(self, variant: Variant, driver: Driver, inputs: Inputs) -> tuple[str, list[str]]:
         """The text to compile, and the flags that it needs."""
@@ -202,6 +215,11 @@ class SystemCompiler(Compiler):
                 f"{chain.name} has no {dtype.name} arithmetic, so {name} is a struct with one member, `bits`. "
                 "Convert from those bits in the kernel, or set CC to a compiler that has the type."
             )
+
+
+def _path_of(unit: Unit) -> Path:
+    """A further source is compiled in the kernel's folder, but its own comes first among those of its headers."""
+    return unit.include_dirs[0] / Path(unit.name).name
 
 
 def compile_own(path: Path, *options: str) -> Binary:

@@ -110,11 +110,14 @@ class Driver:
 
     def loaded_by(self, library: Path, inputs: Inputs, links: Sequence[str] = ()) -> dict[str, str]:
         """The digests of the shared libraries that a built one will load, which need not be those that it linked."""
+        return loader.note_loaded(self.resolved(library, links), inputs)
+
+    def resolved(self, library: Path, links: Sequence[str]) -> tuple[dict[str, str], set[str]] | None:
         # The loader is asked once for all the builds that name the same libraries in the same places.
         names = _library_names(library.read_bytes()), *links
         if names not in self._resolved:
             self._resolved[names] = loader.resolve(library)
-        return loader.note_loaded(self._resolved[names], inputs)
+        return self._resolved[names]
 
     def _command(self, *flags: str) -> list[str]:
         """For a source on stdin. `-x none` lets the suffixes of any further files say what those are."""

@@ -16,12 +16,18 @@ _ADVICE = [
 ]
 
 
-def link_flags(libraries: Sequence[Path | str]) -> list[str]:
-    """A string is a name for the linker to look up. Archives may need each other in any order."""
+def link_flags(libraries: Sequence[Path | str], copies: Path | None = None) -> list[str]:
+    """A string is a name for the linker to look up. Archives may need each other in any order.
+
+    Shared libraries in the folder of `copies` go by their names, so that they also serve those that ask for them so.
+    """
     flags = [str(one) if isinstance(one, Path) else f"-l{one}" for one in libraries]
     if flags and sys.platform == "linux":
+        named = {str(one): one.name for one in libraries if isinstance(one, Path) and one.parent == copies}
+        named = {path: f"-l:{name}" for path, name in named.items() if is_shared(Path(name))}
+        flags = [*[f"-L{copies}"] * bool(named), *(named.get(flag, flag) for flag in flags)]
         flags = ["-Wl,--push-state,--no-as-needed,--start-group", *flags, "-Wl,--end-group,--pop-state"]
-    folders = dict.fromkeys(one.parent for one in libraries if isinstance(one, Path) and _is_shared(one))
+    folders = dict.fromkeys(one.parent for one in libraries if isinstance(one, Path) and is_shared(one))
     return [*flags, *(word for folder in folders for word in ("-Xlinker", "-rpath", "-Xlinker", str(folder)))]
 
 
@@ -32,9 +38,9 @@ def with_advice(log: str) -> str:
 
 def with_aliases(library: Path) -> list[Path]:
     """It, and the links beside it to the same file. The loader may ask for libx.so as libx.so.1."""
-    others = library.parent.iterdir() if _is_shared(library) else ()
-    return sorted({library, *(path for path in others if _is_shared(path) and path.resolve() == library.resolve())})
+    others = library.parent.iterdir() if is_shared(library) else ()
+    return sorted({library, *(path for path in others if is_shared(path) and path.resolve() == library.resolve())})
 
 
-def _is_shared(path: Path) -> bool:
+def is_shared(path: Path) -> bool:
     return bool(re.search(r"\.(so(\.\d+)*|dylib)$", path.name))

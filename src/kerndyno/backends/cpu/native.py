@@ -53,7 +53,8 @@ class Library:
             floating_point = ctypes.create_string_buffer(256)
             _process.fegetenv(floating_point)
             try:
-                self._dll = loader.load(file.name, binary.libraries)
+                bindings = binary.calls[0].get("bindings", {}) if binary.calls else {}
+                self._dll = loader.load(file.name, binary.libraries, **bindings)
                 _process.fesetenv(floating_point)
             except OSError as error:
                 raise Error(
