@@ -83,6 +83,31 @@ def test_members_that_do_not_fit_are_refused(kernel, declared, members, complain
         bench(twice_problem([kernel(source, args=["y", kd.Struct(*members)])]))
 
 
+@pytest.mark.parametrize("flags", ["", "-std=c++98 -pedantic-errors"])
+def test_a_projects_warnings_and_standard_are_not_held_against_the_call(kernel, flags):
+    head = "int k(float* x, float* y, int n)"
+    source = f"{head}; {head} {{ {TWICE} return 0; }}"
+    is_cpp = kernel(source).language == "cpp"
+    own = f"-Wold-style-cast {flags}" if is_cpp else "-Wmissing-prototypes"
+    if is_cpp or not flags:
+        assert bench(returning(kernel(source, options=f"-Werror -Wall -Wpadded {own}"), np.int32, 0)).status == "ok"
+
+
+def test_overloads_enums_default_arguments_and_complex_results_keep_the_check_of_types():
+    source = f"""enum class Mode {{ PLAIN }};
+        template <class T> struct complex {{ T re, im; T real() const {{ return re; }} T imag() const {{ return im; }} }};
+        void k(const double*, double*, int, Mode) {{}}
+        complex<float> k(const float* x, float* y, int n, Mode, float im = 2) {{ {TWICE} return {{1, im}}; }}"""
+
+    def given(*more):
+        kernel = kd.Kernel(source=source, language="cpp", entry="k", args=["x", "y", "n", *more])
+        return bench(returning(kernel, np.complex64, 1 + 2j))
+
+    assert given(np.int32(0)).status == "ok"
+    with pytest.raises(kd.Error, match=r"'double' to 'float'"):
+        given(np.int32(0), np.float64(2))
+
+
 def test_the_return_value_is_the_last_steps_unless_one_names_it():
     source = f"int k(float* x, float* y, int n) {{ {TWICE} return 1; }} int two(void) {{ return 2; }}"
     for named, expected in (([], 2), (["status"], 1)):

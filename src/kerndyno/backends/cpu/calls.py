@@ -7,19 +7,23 @@ compiler's warning about that names the type that was wanted. The type of a stru
 import re
 from collections.abc import Sequence
 from itertools import groupby
+from typing import Literal
 
 from kerndyno.backends.cpu.libraries import with_advice
 from kerndyno.backends.macros import checked_entries, line_marker
 from kerndyno.backends.protocol import Call, Slot
 from kerndyno.backends.signatures import Kind, Parameter, describe, mismatch, place_of, require_argument_fit
+from kerndyno.spec.dtypes import INTEGERS
 from kerndyno.spec.errors import CompileError
 
-_ENTRY, _ARGUMENTS = "<entry>", "<arguments {}>"
+_ENTRY, _ENTRY_OF, _ARGUMENTS = "<entry>", "<entry {}>", "<arguments {}>"
 _STAND_IN = "kerndyno_args /* stands in for a struct */"
 
 Numbered = tuple[int, Slot]
 # By the numbers of a call and a slot: the name of the parameter's type, and whether that is a pointer.
 StructTypes = dict[tuple[int, int], tuple[str, bool]]
+# A pointer has one type, and no default arguments. So C++ that refuses the call through one gets a call by name.
+Style = Literal["pointer", "name", "overloaded"]
 
 SCALAR_TYPES = {
     **{f"int{bits}": f"__INT{bits}_TYPE__" for bits in (8, 16, 32, 64)},
@@ -41,8 +45,20 @@ _STRICTNESS = [
     'error "-Wmissing-field-initializers"',
 ]
 
+# All that a call with buffers and numbers needs is C++98.
 _CPP_ADAPTORS = """
-template <class kerndyno_wanted, class kerndyno_tag> [[deprecated]] void kerndyno_wants() {}
+#if __cplusplus < 201103L
+#define kerndyno_assert(fits, cause) (void)sizeof(char[(fits) ? 1 : -1])
+#define kerndyno_null __null
+#else
+#define kerndyno_null nullptr
+#define kerndyno_assert static_assert
+#endif
+template <class kerndyno_wanted, class kerndyno_tag> __attribute__((__deprecated__)) void kerndyno_wants() {}
+template <class kerndyno_adaptor> kerndyno_adaptor kerndyno_adapt(void* kerndyno_address) {
+  kerndyno_adaptor kerndyno_made = {kerndyno_address};
+  return kerndyno_made;
+}
 template <class kerndyno_tag> struct kerndyno_buffer {
   void* kerndyno_address;
   template <class kerndyno_wanted> operator kerndyno_wanted*() const {
@@ -53,10 +69,11 @@ template <class kerndyno_tag> struct kerndyno_buffer {
 template <int kerndyno_size> struct kerndyno_record {
   void* kerndyno_address;
   template <class kerndyno_type> operator kerndyno_type() const {
-    static_assert(sizeof(kerndyno_type) == kerndyno_size, "the NumPy value and the parameter differ in size");
+    kerndyno_assert(sizeof(kerndyno_type) == kerndyno_size, "the NumPy value and the parameter differ in size");
     return *(kerndyno_type*)kerndyno_address;
   }
 };
+#if __cplusplus >= 201103L
 template <class kerndyno_type> struct kerndyno_struct {
   static kerndyno_type&& kerndyno_pass(kerndyno_type&& kerndyno_value) { return (kerndyno_type&&)kerndyno_value; }
 };
@@ -75,12 +92,53 @@ struct kerndyno_nth<kerndyno_at, kerndyno_first, kerndyno_rest...> : kerndyno_nt
 template <int kerndyno_at, class kerndyno_result, class... kerndyno_all>
 typename kerndyno_nth<kerndyno_at, kerndyno_all...>::kerndyno_type
 kerndyno_parameter(kerndyno_result (*)(kerndyno_all...));
+#endif
 template <class kerndyno_given, bool = __is_enum(kerndyno_given)> struct kerndyno_plain {
   typedef kerndyno_given kerndyno_type;
 };
 template <class kerndyno_given> struct kerndyno_plain<kerndyno_given, true> {
   typedef __underlying_type(kerndyno_given) kerndyno_type;
 };
+template <class kerndyno_given> kerndyno_given kerndyno_number(const kerndyno_given& kerndyno_z) { return kerndyno_z; }
+#define kerndyno_complex(part) \\
+  template <template <class> class kerndyno_pair> \\
+  part _Complex kerndyno_number(const kerndyno_pair<part>& kerndyno_z) { \\
+    part _Complex kerndyno_made = 0; \\
+    __real__ kerndyno_made = kerndyno_z.real(), __imag__ kerndyno_made = kerndyno_z.imag(); \\
+    return kerndyno_made; \\
+  }
+kerndyno_complex(float) kerndyno_complex(double)
+"""
+# They cannot be copied, so that no template takes one for the type of its argument.
+_BY_NAME_ADAPTORS = """
+template <class kerndyno_element> struct kerndyno_array {
+  void* kerndyno_address;
+  operator kerndyno_element*() const { return (kerndyno_element*)kerndyno_address; }
+ private:
+  operator bool() const;
+  kerndyno_array(const kerndyno_array&);
+};
+template <bool> struct kerndyno_only {};
+template <> struct kerndyno_only<true> { typedef int kerndyno_type; };
+template <class kerndyno_given> struct kerndyno_integer {
+  void* kerndyno_address;
+  operator kerndyno_given&() const { return *(kerndyno_given*)kerndyno_address; }
+#if __cplusplus >= 201103L
+  template <class kerndyno_enum, typename kerndyno_only<__is_enum(kerndyno_enum)>::kerndyno_type = 0>
+  operator kerndyno_enum() const {
+    static_assert(sizeof(kerndyno_enum) == sizeof(kerndyno_given), "the enum and the integer differ in size");
+    return (kerndyno_enum)*(kerndyno_given*)kerndyno_address;
+  }
+#endif
+ private:
+  kerndyno_integer(const kerndyno_integer&);
+};
+/* As with the volatile pointer, the kernel is not inlined. */
+#ifdef __clang__
+#define kerndyno_apart __attribute__((__optnone__, __noinline__))
+#else
+#define kerndyno_apart __attribute__((__optimize__("no-inline")))
+#endif
 """
 
 _TAG = r"kerndyno_(?P<call>\d+)_(?P<number>\d+)"
@@ -97,31 +155,63 @@ _WANTED_STRUCT = [
     re.compile(rf"expected {_TYPE} but argument is of type 'struct {_TAG}'"),  # gcc
     re.compile(rf"passing 'struct {_TAG}' to parameter of incompatible type {_TYPE}"),  # clang
 ]
+_STRICT = re.compile(r"\[-W[^]]*(conversion|shorten)|static.assert")
 # gcc only warns of these, and has no name for the warning.
 _EXCESS = re.compile(r"<arguments (\d+)>:(\d+):\d+: warning: excess elements")
 
 
-def glue(calls: Sequence[Call], language: str, spellings: dict[str, str], types: StructTypes) -> str:
-    """For call number i, a function `kerndyno_call_i` that takes an array of the arguments' addresses."""
+def glue(
+    calls: Sequence[Call],
+    language: str,
+    spellings: dict[str, str],
+    types: StructTypes,
+    warnings: Sequence[str] = (),
+    styles: Sequence[Style] = (),
+) -> str:
+    """For call number i, a function `kerndyno_call_i` that takes an array of the arguments' addresses.
+
+    The project's `warnings` are for its own code, and are turned off here.
+    """
     checked_entries(calls)
-    lines = [f"#pragma GCC diagnostic {setting}" for setting in (*_STRICTNESS, *_DIAGNOSTICS[language])]
-    lines += [line_marker(1, _ENTRY), _CPP_ADAPTORS if language == "cpp" else ""]
+    is_cpp = language == "cpp"
+    ignored = [f'ignored "{flag}"' for flag in ("-Wpragmas", "-Wunknown-warning-option", "-Wpedantic", *warnings)]
+    settings = *ignored * bool(warnings or is_cpp), *_STRICTNESS, *_DIAGNOSTICS[language]
+    lines = [line_marker(1, _ENTRY), *(f"#pragma GCC diagnostic {setting}" for setting in settings)]
+    lines += [_CPP_ADAPTORS * is_cpp, _BY_NAME_ADAPTORS * bool(styles)]
     for index, call in enumerate(calls):
-        slots = list(enumerate(call.slots or (), 1))
+        slots, style = list(enumerate(call.slots or (), 1)), styles[index] if styles else "pointer"
         # The type is in the text so that the cache cannot skip the check of a buffer of another type.
         lines += [f"struct kerndyno_{index}_{at} {{ char bits; }}; /* {slot.dtype.name} */" for at, slot in slots]
-        linkage, pointer = ('extern "C" ', "auto") if language == "cpp" else ("", f"__typeof__(&{call.entry})")
-        lines += [
-            line_marker(1, _ENTRY),
-            f'{linkage}__attribute__((__visibility__("default"))) void kerndyno_call_{index}(void** kerndyno_args) {{',
+        linkage = 'extern "C" ' * is_cpp + "kerndyno_apart " * (style != "pointer")
+        head = f'{linkage}__attribute__((__visibility__("default"))) void kerndyno_call_{index}(void** kerndyno_args)'
+        lines += [f"{head};", line_marker(1, _ENTRY_OF.format(index)), f"{head} {{"]
+        if style != "overloaded":
             # Through a volatile pointer, so that the kernel is compiled once and not inlined here again.
-            f"  {pointer} volatile kerndyno_entry = &{call.entry};",
-            "  (void)kerndyno_entry; (void)kerndyno_args;",
-        ]
+            pointer = f"{'__decltype' if is_cpp else '__typeof__'}(&{call.entry})"
+            lines.append(f"  {pointer} volatile kerndyno_entry = &{call.entry}; (void)kerndyno_entry;")
+        lines.append("  (void)kerndyno_args;")
         if call.slots is not None:
-            lines.append(_CallWriter(call, index, language == "cpp", spellings, types).statements())
+            lines.append(_CallWriter(call, index, is_cpp, spellings, types, style).statements())
         lines.append("}")
     return "\n".join(lines) + "\n"
+
+
+def styles_after(log: str, calls: Sequence[Call]) -> tuple[Style, ...]:
+    """For another try at C++ whose calls through pointers failed with this log. Empty if there is no use in one."""
+    errors = _errors(log)
+    if not errors or not errors[0].startswith("<") or _STRICT.search(errors[0]):
+        return ()
+    overloaded = {int(index) for index in re.findall(r"^<entry (\d+)>.*error: .*overload", log, re.MULTILINE)}
+    return tuple(
+        "pointer" if call.slots is None else "overloaded" if index in overloaded else "name"
+        for index, call in enumerate(calls)
+    )
+
+
+def is_clearer(log: str, styles: Sequence[Style]) -> bool:
+    """Whether the log of that try says more than the first, in which the compiler names the argument at fault."""
+    ours = [line for line in _errors(log) if line.startswith("<")]
+    return "overloaded" in styles or not ours or bool(_STRICT.search(ours[0]))
 
 
 def lacks_types(text: str) -> bool:
@@ -137,16 +227,23 @@ def struct_types(log: str) -> StructTypes:
 class _CallWriter:
     """Each slot is on the line of its number, so that an error shows which one it is about."""
 
-    def __init__(self, call: Call, index: int, is_cpp: bool, spellings: dict[str, str], types: StructTypes) -> None:
+    def __init__(
+        self, call: Call, index: int, is_cpp: bool, spellings: dict[str, str], types: StructTypes, style: Style
+    ) -> None:
+        self._style = style
         self._call, self._index, self._is_cpp, self._spellings, self._types = call, index, is_cpp, spellings, types
 
     def statements(self) -> str:
         slots = list(enumerate(self._call.slots or (), 1))
         passed = _grouped([(number, slot) for number, slot in slots if slot.role != "returned"], 0)
-        made = f"kerndyno_entry({', '.join(self._parameter(at, group) for at, group in enumerate(passed))})"
+        callee = "kerndyno_entry" if self._style == "pointer" else self._call.entry
+        made = f"{callee}({', '.join(self._parameter(at, group) for at, group in enumerate(passed))})"
         for number, slot in slots:
             if slot.role == "returned":
                 kept = f"{'auto' if self._is_cpp else '__auto_type'} kerndyno_returned = {made};"
+                if self._is_cpp:
+                    old = f"__typeof__({made}) kerndyno_returned = {made};"
+                    kept = f"\n#if __cplusplus < 201103L{self._at(number)}{old}\n#else{self._at(number)}{kept}\n#endif"
                 return f"{self._at(number)}{kept}{self._at(number)}{self._store(number, slot)}"
         return f"{self._at(1)}{made};"
 
@@ -154,6 +251,8 @@ class _CallWriter:
         number, slot = group[0]
         if not slot.structs and (self._is_cpp or slot.is_buffer or slot.dtype.name in self._spellings):
             return self._value(number, slot)
+        if self._style == "overloaded":
+            return self._at(number) + self._braced(group, 1)
         if self._is_cpp:
             wanted = f"decltype(kerndyno_parameter<{position}>(kerndyno_entry))"
             return f"{self._at(number)}{wanted}::kerndyno_pass({self._braced(group, 1)})"
@@ -178,14 +277,19 @@ class _CallWriter:
 
     def _value(self, number: int, slot: Slot) -> str:
         address, tag = _address(number), f"kerndyno_{self._index}_{number}"
+        spelling = self._spellings.get(slot.dtype.name)
         if slot.role == "null":
-            value = "nullptr" if self._is_cpp else "(void*)0"
+            value = "kerndyno_null" if self._is_cpp else "(void*)0"
+        elif slot.is_buffer and spelling and self._style == "overloaded":
+            value = f"*(kerndyno_array<{spelling}>*)&{address}"
         elif slot.is_buffer:
-            value = f"kerndyno_buffer<{tag}>{{{address}}}" if self._is_cpp else f"(struct {tag}*){address}"
-        elif slot.dtype.name in self._spellings:
-            value = f"*({self._spellings[slot.dtype.name]}*){address}"
+            value = _adapted(f"kerndyno_buffer<{tag}>", address) if self._is_cpp else f"(struct {tag}*){address}"
+        elif slot.dtype.name in INTEGERS and self._style != "pointer":
+            value = f"*(kerndyno_integer<{spelling}>*)&{address}"
+        elif spelling:
+            value = f"*({spelling}*){address}"
         elif self._is_cpp:
-            value = f"kerndyno_record<{slot.dtype.itemsize}>{{{address}}}"
+            value = _adapted(f"kerndyno_record<{slot.dtype.itemsize}>", address)
         else:
             raise mismatch(self._call, f"in C, {describe(slot)} cannot be in a kd.Struct. Give its members one by one")
         return self._at(number) + value
@@ -194,10 +298,15 @@ class _CallWriter:
         if slot.dtype.name not in self._spellings:
             copy = f"__builtin_memcpy({_address(number)}, &kerndyno_returned, {slot.dtype.itemsize});"
             return f"{_same_size('kerndyno_returned', slot, self._is_cpp)} {copy}"
-        plain = "(kerndyno_plain<decltype(kerndyno_returned)>::kerndyno_type)" * self._is_cpp
-        return f"*({self._spellings[slot.dtype.name]}*){_address(number)} = {plain}kerndyno_returned;"
+        value = "kerndyno_returned"
+        if self._is_cpp:
+            plain = f"(kerndyno_plain<__typeof__({value})>::kerndyno_type){value}"
+            value = f"kerndyno_number({value})" if slot.dtype.kind == "c" else plain
+        return f"*({self._spellings[slot.dtype.name]}*){_address(number)} = {value};"
 
     def _at(self, number: int) -> str:
+        if self._style != "pointer":  # gcc would blame the first argument for any, so the line is that of none
+            number = len(self._call.slots or ()) + 1
         return f"\n{line_marker(number, _ARGUMENTS.format(self._index))}\n"
 
 
@@ -206,19 +315,27 @@ def _grouped(slots: Sequence[Numbered], depth: int) -> list[list[Numbered]]:
     return [list(group) for _, group in groupby(slots, lambda one: one[1].structs[depth : depth + 1] or one[0])]
 
 
+def _adapted(adaptor: str, address: str) -> str:
+    return f"kerndyno_adapt<{adaptor} >({address})"
+
+
+def _errors(log: str) -> list[str]:
+    return [line for line in log.splitlines() if re.search(r"\berror: ", line)]
+
+
 def _address(number: int) -> str:
     return f"kerndyno_args[{number - 1}]"
 
 
 def _same_size(sized: str, slot: Slot, is_cpp: bool = False) -> str:
     cause = f"the NumPy value has {slot.dtype.itemsize} bytes, and {sized} differs in size. Try align=True in its dtype"
-    return f'{"static_assert" if is_cpp else "_Static_assert"}(sizeof({sized}) == {slot.dtype.itemsize}, "{cause}");'
+    return f'{"kerndyno_assert" if is_cpp else "_Static_assert"}(sizeof({sized}) == {slot.dtype.itemsize}, "{cause}");'
 
 
 def explain_failure(log: str, calls: Sequence[Call]) -> Exception:
     """For a source that compiles by itself: a missing entry, arguments that do not fit, or a failed instantiation."""
     theirs = _without_glue(log)
-    errors = [line for line in log.splitlines() if re.search(r"\berror: ", line)]
+    errors = _errors(log)
     if not errors or not errors[0].startswith("<"):
         return CompileError(with_advice(theirs))
     cause = re.sub("(function )?'?kerndyno_entry'?", "the kernel", errors[0].partition("error: ")[2])
@@ -233,6 +350,11 @@ def explain_failure(log: str, calls: Sequence[Call]) -> Exception:
         # A wrong count is no one argument's fault.
         if re.search("missing (field|init)|excess elements|initializer list|too many init", cause):
             cause = f"the members of a kd.Struct are not those of its struct: {cause}"
+        elif "kerndyno_parameter" in cause or "'decltype' was not" in cause:
+            cause = "a kd.Struct needs C++11 or later. Give a newer -std= in options"
+        elif re.search(f"private|call (to|of overloaded) '{re.escape(call.entry.split('::')[-1])}[('<]", cause):
+            advice = "Set entry= to a template's instance, such as k<float>, or to a function that calls yours"
+            cause = f"no single overload takes just these types. {advice}"
         elif line <= len(slots) and not re.search("too (many|few) arg|no matching", cause):
             verb = "does not fit" if slots[line - 1].role == "returned" else "cannot take"
             cause = f"{place_of(call, line - 1)} {verb} {describe(slots[line - 1])}: {cause}"

@@ -4,7 +4,7 @@ import dataclasses
 import re
 import tempfile
 import threading
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +23,8 @@ from kerndyno.backends.includes import own_unit
 from kerndyno.backends.macros import as_options, refuse_redefinition, with_constants
 from kerndyno.backends.protocol import Binary, Compiler, Inputs, Unit, Variant
 from kerndyno.spec.errors import CompileError, Error, Unsupported
+
+Styles = tuple[calls.Style, ...]
 
 # The source of a build that only links. An empty one is an error in strict C.
 _NOTHING = "typedef int kerndyno_nothing;\n"
@@ -79,7 +81,7 @@ class SystemCompiler(Compiler):
 
     def compile(self, variant: Variant, inputs: Inputs | None = None) -> Binary:
         inputs = inputs or Inputs()
-        built, log = self._build(variant, inputs)
+        built, log = self._build_in_any_style(variant, inputs)
         refuse_redefinition(log, variant)
         named = [dataclasses.replace(call, file=variant.unit.name) for call in variant.calls]
         if built is None:
@@ -106,15 +108,17 @@ class SystemCompiler(Compiler):
             sources = tuple(map(asking, unit.sources))
             return dataclasses.replace(unit, options=(*unit.options, *flags), sources=sources)
 
-        built, log = self._build(dataclasses.replace(variant, unit=asking(variant.unit)), Inputs())
+        built, log = self._build_in_any_style(dataclasses.replace(variant, unit=asking(variant.unit)), Inputs())
         if built is None:
             raise CompileError(next((line for line in log.splitlines() if "error" in line), log))
         return built, log
 
-    def _text(self, variant: Variant, types: calls.StructTypes) -> str:
+    def _text(self, variant: Variant, types: calls.StructTypes, styles: Styles = ()) -> str:
         driver = self._driver(variant.unit)
         chain = driver.toolchain
-        glue = calls.glue(variant.calls, chain.language, chain.spellings, types) if variant.calls else ""
+        glue = ""
+        if variant.calls:
+            glue = calls.glue(variant.calls, chain.language, chain.spellings, types, driver.warnings, styles)
         return f"/* {driver.digest} */\n{with_constants(variant, chain.spell)}{glue}"
 
     def _struct_types(self, variant: Variant, driver: Driver) -> calls.StructTypes:
@@ -142,20 +146,29 @@ class SystemCompiler(Compiler):
                 self._used[unit.language, unit.compiler] = self._drivers[key].toolchain.name
             return self._drivers[key]
 
-    def _build(self, variant: Variant, inputs: Inputs) -> tuple[Binary | None, str]:
+    def _build_in_any_style(self, variant: Variant, inputs: Inputs) -> tuple[Binary | None, str]:
+        built, log = self._build(variant, inputs)
+        if not built and variant.unit.language == "cpp" and (styles := calls.styles_after(log, variant.calls)):
+            built, second = self._build(variant, inputs, styles)
+            if built or calls.is_clearer(second, styles):
+                return built, second
+        return built, log
+
+    def _build(self, variant: Variant, inputs: Inputs, styles: Styles = ()) -> tuple[Binary | None, str]:
         self._require_running()
         unit = variant.unit
         with self._builder.reading(unit.build, inputs, map(_path_of, (unit, *unit.sources))):
-            return self._compile_and_link(variant, inputs)
+            return self._compile_and_link(variant, inputs, styles)
 
-    def _compile_and_link(self, variant: Variant, inputs: Inputs) -> tuple[Binary | None, str]:
+    def _compile_and_link(self, variant: Variant, inputs: Inputs, styles: Styles) -> tuple[Binary | None, str]:
         unit, driver = variant.unit, self._driver(variant.unit)
-        objects = self._objects.of(variant, self._object_key, self._compile_object) if unit.sources else []
+        key, make = partial(self._object_key, styles), partial(self._compile_object, styles)
+        objects = self._objects.of(variant, key, make) if unit.sources else []
         for one in objects:
             inputs.add(one.inputs)
         if failed := [one.log for one in objects if one.code is None]:
             return None, "".join(failed)
-        text, flags = (_NOTHING, []) if objects else self._source(variant, driver, inputs)
+        text, flags = (_NOTHING, []) if objects else self._source(variant, driver, inputs, styles)
         libraries = [*(self._builder.libraries(unit.build) if unit.build else ()), *unit.libraries]
         # Only a C++ compiler's own name makes it link that language's library.
         has_cpp = any(one.language == "cpp" for one in (unit, *unit.sources))
@@ -183,19 +196,19 @@ class SystemCompiler(Compiler):
                 notes = {"bindings": symbols.bindings(code, paths_by_name)}
             return Binary(code, [notes for _ in variant.calls], driver.loaded_by(library, inputs, links)), log
 
-    def _source(self, variant: Variant, driver: Driver, inputs: Inputs) -> tuple[str, list[str]]:
+    def _source(self, variant: Variant, driver: Driver, inputs: Inputs, styles: Styles) -> tuple[str, list[str]]:
         """The text to compile, and the flags that it needs."""
-        text = self._text(variant, self._struct_types(variant, driver))
+        text = self._text(variant, self._struct_types(variant, driver), styles)
         return text, [] if driver.toolchain.is_clang else self._headers.flags(variant, driver, inputs)
 
-    def _object_key(self, variant: Variant) -> str:
+    def _object_key(self, styles: Styles, variant: Variant) -> str:
         unit = variant.unit
-        return xxhash.xxh3_128_hexdigest(repr((unit.digest, unit.folder, self._text(variant, {}))).encode())
+        return xxhash.xxh3_128_hexdigest(repr((unit.digest, unit.folder, self._text(variant, {}, styles))).encode())
 
-    def _compile_object(self, variant: Variant) -> Object:
+    def _compile_object(self, styles: Styles, variant: Variant) -> Object:
         self._require_running()
         driver, inputs = self._driver(variant.unit), Inputs()
-        return Object(*driver.compile_object(*self._source(variant, driver, inputs), inputs), inputs)
+        return Object(*driver.compile_object(*self._source(variant, driver, inputs, styles), inputs), inputs)
 
     def _require_running(self) -> None:
         if self._cancelled:

@@ -48,6 +48,7 @@ class Driver:
             search = self._run(preprocess, "", scratch).stderr
         self.has_further_sources = len(_COMPILES.findall(plan)) > 1
         self._commands = [options.split(line) for line in plan.splitlines() if re.match(r" \S", line)]
+        self.warnings = _warnings(word for command in self._commands for word in command)
         self._include_dirs = self._paths(_searched(search))
         steering = (
             toolchain.digest,
@@ -166,6 +167,13 @@ class Driver:
 
     def _paths(self, names: Iterable[str]) -> set[str]:
         return {str(self._unit.folder / name) for name in names}
+
+
+def _warnings(words: Iterable[str]) -> list[str]:
+    """The warnings that these words of the compiler proper turn on, in each form that a pragma might know them by."""
+    asked = [re.sub("^-Werror=", "-W", word) for word in words if re.match(r"-W(?!no-|[lap],)|-pedantic", word)]
+    forms = (form for word in asked for form in (word, word.partition("=")[0]) if re.fullmatch(r"-W[\w+=-]+", form))
+    return sorted({*forms, "-Weverything"} - {"-Werror", "-Wfatal-errors"}) if asked else []
 
 
 def _library_names(code: bytes) -> frozenset[bytes]:
