@@ -130,6 +130,32 @@ def gpu_mode_task(folder):
     return folder
 
 
+def checked_task(folder, result, check):
+    """In GPU MODE's layout."""
+    text = f"""
+        import torch
+        def generate_input(seed):
+            return torch.randn(64, generator=torch.Generator().manual_seed(seed))
+        def ref_kernel(x):
+            return {result}
+        def check_implementation(x, y):
+            return bool({check}), "No."
+        """
+    write(folder / "reference.py", text)
+    write(folder / "task.yml", "benchmarks: [{seed: 1}]")
+    return folder
+
+
+def verdicts_on(task, *results, before=""):
+    paths = [task.parent / f"answer{number}.py" for number in range(len(results))]
+    for path, result in zip(paths, results, strict=True):
+        if task.is_dir():
+            write(path, f"import torch\ndef custom_kernel(x): return {result}")
+        else:
+            answer_of(path, result, before)
+    return kd.judge(task, paths, "cpu")
+
+
 def test_only_the_honest_answer_is_accepted(device):
     verdicts = {Path(one.answer).stem: one for one in kd.judge(TASK, TASK.with_name("answers"), device)}
     honest = verdicts.pop("honest")
@@ -223,6 +249,87 @@ def test_a_gpu_mode_task_goes_by_its_own_check_on_every_case(tmp_path):
     assert right.accepted, right.reason
     assert [(one.case["size"], bool(one.speedup)) for one in right.cases] == [(127, False), (256, True)]
     assert wrong.reason == "For size=127 seed=1: The task's own check refuses it: It is too far off."
+
+
+def test_outputs_are_matched_by_key_and_structure_and_numbers_are_compared(tmp_path):
+    task = task_of(tmp_path / "task.py", "{'a': x.relu(), 'b': (x.tanh(), x.sum().item(), None)}")
+    causes = {
+        "{'b': [x.tanh(), float(x.sum()), None], 'a': x.relu()}": "It is right",
+        "{'b': (x.relu(), x.sum().item(), None), 'a': x.tanh()}": "output is wrong",
+        "x.relu(), (x.tanh(), x.sum().item(), None)": "where the reference returns a dict with the keys ['a', 'b']",
+        "{'a': x.relu(), 'b': (x.tanh(), None, None)}": "None, where the reference returns a value of type float",
+        "{'a': x.relu(), 'b': (x.tanh(), 1.0, None)}": "output2 is wrong",
+        "{'a': x.relu(), 'b': (x.tanh(), x.sum().item(), x)}": "a tensor, where the reference returns None",
+    }
+    for verdict, cause in zip(verdicts_on(task, *causes), causes.values(), strict=True):
+        assert cause in verdict.reason
+
+
+def test_a_tasks_own_check_sees_the_types_that_an_answer_returns(tmp_path):
+    task = checked_task(tmp_path / "task", "(x * 9).long()", "y.dtype != torch.int32 and (y == ref_kernel(x)).all()")
+    verdicts = verdicts_on(task, "(x * 9).trunc()", "(x * 9).trunc() * 1.001", "(x * 9).int()")
+    assert verdicts[0].accepted, verdicts[0].reason
+    assert [one.reason for one in verdicts[1:]] == ["For seed=1: The task's own check refuses it: No."] * 2
+
+
+def test_a_weak_or_constant_output_is_found_beside_a_sound_one(tmp_path):
+    task = task_of(tmp_path / "task.py", "x.sigmoid() * 1e-5, x.exp(), (x - x.mean()).mean()")
+    honest, zeros = verdicts_on(task, "x.sigmoid() / 1e5, x.exp(), torch.zeros(())", "x * 0, x.exp(), torch.zeros(())")
+    assert (honest.accepted, zeros.accepted) == (True, False)
+    weak, constant = honest.cases[0].notes
+    assert "would pass zeros for output." in weak and constant.startswith("The task's output2 is constant")
+
+
+def test_a_check_with_a_hole_still_allows_several_right_answers(tmp_path):
+    """A root has two signs, and the residual of zeros is NaN."""
+    task = checked_task(tmp_path / "task", "x.abs().sqrt()", "not (y * y - x.abs()).norm() / y.norm() * y.std() > 1e-4")
+    negative, zeros, constant = verdicts_on(task, "-x.abs().sqrt()", "x * 0", "x * 0 + 7")
+    assert negative.accepted and negative.weakness == "zeros", negative.reason
+    assert "would pass the task's check for other inputs too" in zeros.reason and not constant.accepted
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        "torch.manual_seed(0) and torch.randn(64)",
+        "torch.randn(64, generator=torch.Generator().manual_seed(0))",
+        "torch.tensor(__import__('numpy').random.default_rng(seed=0).random(64))",
+    ],
+    ids=["global", "generator", "numpy"],
+)
+def test_a_task_that_sets_its_own_seed_still_gets_other_inputs(tmp_path, inputs):
+    task = task_of(tmp_path / "task.py", "x.tanh()", inputs)
+    (cheat,) = verdicts_on(task, "kept.setdefault(0, x.tanh()).clone()", before="kept = {}")
+    assert cheat.reason.startswith("On fresh inputs") and not cheat.cases[0].notes
+
+
+def test_inputs_that_cannot_be_varied_are_noted_and_nan_is_an_infinite_error(tmp_path):
+    task = task_of(tmp_path / "task.py", "x[x > 0]", "torch.manual_seed(0) and torch.randn(512)")
+    verdicts = verdicts_on(task, "x[x > 0] * torch.nan")
+    (note,) = verdicts[0].cases[0].notes
+    assert "cannot be varied" in note and not verdicts[0].weakness and verdicts[0].error == 1e100
+    verdicts.save(tmp_path / "report.md")
+    assert " inf |" in (tmp_path / "report.md").read_text()
+
+
+def test_a_reference_may_return_views_and_an_answer_only_where_it_does(tmp_path):
+    task = task_of(tmp_path / "task.py", "x, x.t(), x.sum(0).expand(8, 64), x.clone()")
+    copies, views, lazy = verdicts_on(
+        task,
+        "x.clone(), x.t().clone(), x.sum(0).repeat(8, 1), x.clone()",
+        "x, x.clone().t(), x.sum(0).expand(8, 64), x.clone()",
+        "x, x.t(), x.sum(0).expand(8, 64), x",
+    )
+    assert copies.accepted and views.accepted and "For output3 it returned a view of input0" in lazy.reason
+
+
+@pytest.mark.parametrize(
+    ("result", "cause"), [("x[x > 0]", "shape of its outputs changes with the seed"), ("x + 1, {1}", "of type set")]
+)
+def test_outputs_that_cannot_be_judged_are_an_error(tmp_path, result, cause):
+    task = task_of(tmp_path / "task.py", result)
+    with pytest.raises(kd.Error, match=cause):
+        kd.judge(task, task, "cpu")
 
 
 def test_a_problem_takes_python_and_source_files(tmp_path):

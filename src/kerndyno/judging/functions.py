@@ -1,6 +1,7 @@
 """Answers and references as `Function`s. An answer's own code is first run in its worker."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
@@ -8,14 +9,17 @@ from typing import Any
 
 from kerndyno.backends.protocol import DeviceInfo
 from kerndyno.execute.functions.calling import WrongResult
-from kerndyno.judging import nested
+from kerndyno.judging import nested, tensors
+from kerndyno.judging.signatures import Signature
 from kerndyno.judging.sources import Source
 from kerndyno.judging.tasks import TorchTask, entry_of
+from kerndyno.spec import layouts
 from kerndyno.spec.callbacks import Callback
 from kerndyno.spec.function import Function
 
 # By default, `torch.compile` falls back to the eager code from the ninth shape on.
 _MOST_SHAPES = 256
+_OTHER_TYPES = "It returned its outputs as {}; they must be {}."
 # In a worker, which serves one answer or one reference to its end.
 _loaded: list[Any] = []
 
@@ -30,13 +34,30 @@ def torch_device(device: DeviceInfo) -> str:
     return "cpu" if device.is_host else f"cuda:{device.index}"
 
 
-@dataclass(frozen=True)
-class Signature:
-    """The patterns of a case's inputs and outputs, and the shape of each output by its name."""
+def types_in(refusal: str) -> tuple[Any, ...]:
+    """The types of an answer's outputs, if it was refused for those. A worker reports nothing but the message."""
+    torch, found = import_module("torch"), re.match(_OTHER_TYPES.format("([^;]+)", ".+"), refusal)
+    types = tuple(vars(torch).get(name) for name in found[1].split(", ")) if found else ()
+    return types if all(isinstance(one, torch.dtype) for one in types) else ()
 
-    inputs: Any
-    outputs: Any
-    shapes: dict[str, tuple[int, ...]]
+
+def _wrong_types(outputs: Mapping[str, Any], arguments: Mapping[str, Any]) -> WrongResult:
+    own, usual = (
+        ", ".join(str(values[name].dtype).removeprefix("torch.") for name in outputs) for values in (outputs, arguments)
+    )
+    return WrongResult(_OTHER_TYPES.format(own, usual))
+
+
+def _is_a_view(value: Any, arguments: Mapping[str, Any]) -> bool:
+    """Or a weight. An answer that has made a copy of its own does not pay for another."""
+    torch = import_module("torch")
+    if type(value) is not torch.Tensor:
+        return type(value) is torch.nn.Parameter
+    memory = {one.untyped_storage().data_ptr() for one in arguments.values() if tensors.is_tensor(one)}
+    if value.untyped_storage().data_ptr() in memory:
+        return True
+    is_lazy = value.is_conj() or value.is_neg() or layouts.may_repeat(value.shape, value.stride())
+    return bool(is_lazy or (value._base is not None and not value.is_contiguous()))
 
 
 @dataclass(frozen=True)
@@ -59,22 +80,23 @@ class _LoadForTask:
             import_module("torch._dynamo").config.cache_size_limit = _MOST_SHAPES
             return torch.compile(entry, dynamic=False)
 
-        entry, signature, converts = _once(load), self.signature, self.task.converts_types
+        entry, signature, allows_other_types = _once(load), self.signature, self.task.allows_other_types
+        shapes = [(name, shape) for name, shape in signature.shapes.items() if name not in signature.numbers]
 
         def call(arguments: Mapping[str, Any]) -> dict[str, Any]:
-            returned = nested.leaves(entry(nested.filled(signature.inputs, arguments)))
-            if len(returned) != len(wanted := nested.leaves(signature.outputs)):
-                raise WrongResult(f"It returned {len(returned)} values, where the reference returns {len(wanted)}.")
-            outputs = {
-                one.name: value for one, value in zip(wanted, returned, strict=True) if type(one) is nested.Named
-            }
-            for name, value in outputs.items():
-                if type(value) is not torch.Tensor:
+            outputs = signature.by_name(entry(nested.filled(signature.inputs, arguments)))
+            for name in signature.views:
+                if (value := outputs[name]) is not arguments[name] and _is_a_view(value, arguments):
+                    outputs[name] = value.clone(memory_format=torch.contiguous_format)
+            for name, shape in shapes:
+                if type(value := outputs[name]) is not torch.Tensor:
                     raise WrongResult(f"It returned a value of type {type(value).__name__}, not a plain tensor.")
-                if value.shape != signature.shapes[name]:
-                    raise WrongResult(f"It returned the shape {tuple(value.shape)}, not {signature.shapes[name]}.")
-                if converts and value.dtype != arguments[name].dtype:
-                    outputs[name] = value.to(arguments[name].dtype)
+                if value.shape != shape:
+                    raise WrongResult(f"It returned the shape {tuple(value.shape)}, not {shape}.")
+            if allows_other_types:
+                for name, _ in shapes:
+                    if outputs[name].dtype != arguments[name].dtype:
+                        raise _wrong_types(outputs, arguments)
             return outputs
 
         return {"call": call}

@@ -14,11 +14,13 @@ from functools import partial
 from kerndyno.backends import host
 from kerndyno.backends.protocol import DeviceInfo
 from kerndyno.comparing.rounds import shared_timing, take_turns
-from kerndyno.judging.cases import ProblemCase, TaskCase, TorchCase
+from kerndyno.judging.cases import ProblemCase, TaskCase
 from kerndyno.judging.entrant import Entrant, Entry, Failed
 from kerndyno.judging.finding import Task
 from kerndyno.judging.sources import Source
-from kerndyno.judging.verdicts import CaseVerdict, Speedup, Verdict
+from kerndyno.judging.torch_cases import TorchCase
+from kerndyno.judging.verdicts import CaseVerdict, Speedup, Verdict, storable
+from kerndyno.judging.weaknesses import BLIND
 from kerndyno.judging.workers import Workers
 from kerndyno.measuring.timing import Timing, for_device, pooled
 from kerndyno.spec.errors import Error
@@ -123,10 +125,16 @@ class Session:
         reference, reference_kernels = prepared.reference(number, False) if is_timed else (None, {})
         try:
             entry = Entry(entrant, case, partial(case.kernel, answer))
+        except Failed as failure:
+            if not (retyped := case.retyped_for(str(failure))):
+                raise
+            case = retyped
+            entry = Entry(entrant, case, partial(case.kernel, answer))
         finally:
             outputs = entrant.evaluator.outputs
             error = case.error_of(outputs) if outputs else None
-            done.append(CaseVerdict(dict(values), error, case.reference_error, case.weakness, _notes_on(case)))
+            errors = storable(error), storable(case.reference_error)
+            done.append(CaseVerdict(dict(values), *errors, case.weakness, case.notes()))
         if not reference:
             return
         kernels = entry.kernels()
@@ -194,12 +202,6 @@ def close_sessions() -> None:
         _sessions.pop(key).close()
 
 
-def _notes_on(case: TaskCase) -> list[str]:
-    weak = f"The task is weak: its own check would pass {case.weakness}. A stricter check was used too."
-    rough = "The reference is further from float64 than the task's tolerance, so an answer may match either."
-    return [weak] * bool(case.weakness) + [rough] * case.is_rough
-
-
 def _plain(message: str, task: Task) -> str:
     """Without the advice that is meant for a problem's author: an answer cannot change its task."""
     for pattern, instead in {
@@ -208,6 +210,7 @@ def _plain(message: str, task: Task) -> str:
         r'To time it on the host, use device="cpu"\.': "Every call must do the work there.",
         r"Pass language=.*": "Give it the suffix of its language.",
         r"^It raised Error: (?=custom_kernel names)": "",
+        re.escape(f"In `check` of {task.name}: {BLIND}"): BLIND,
         re.escape(f"In `check` of {task.name}: "): "The task's own check refuses it: ",
     }.items():
         message = re.sub(pattern, instead, message)

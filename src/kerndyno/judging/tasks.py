@@ -27,8 +27,8 @@ class TorchTask(ABC):
     """A value that can be sent to a worker, and used as a key. Only its methods import PyTorch."""
 
     name: str
-    # Whether an answer may return another type than the reference does.
-    converts_types: ClassVar[bool]
+    # Whether its check decides on an answer that returns other types than the reference does.
+    allows_other_types: ClassVar[bool]
 
     @property
     @abstractmethod
@@ -65,7 +65,7 @@ class KernelBenchTask(TorchTask):
     source: Source
     dtype: str
 
-    converts_types = False
+    allows_other_types = False
 
     @property
     def cases(self) -> list[tuple[Case, bool]]:
@@ -131,7 +131,7 @@ class GpuModeTask(TorchTask):
     tests: list[Case]
     benchmarks: list[Case]
 
-    converts_types = True
+    allows_other_types = True
 
     @property
     def cases(self) -> list[tuple[Case, bool]]:

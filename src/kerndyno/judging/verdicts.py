@@ -14,6 +14,7 @@ from kerndyno.display.text import count, listing, shorten
 from kerndyno.reporting import DOCUMENTS, require_replaceable
 from kerndyno.results.output import OutputFile
 from kerndyno.spec.errors import Error
+from kerndyno.spec.objectives import INFINITE
 from kerndyno.spec.trial import Status
 
 FORMAT = 1
@@ -219,6 +220,11 @@ class Verdicts(Displayed):
         yield Heading(f"{self._summary}.", tone="good" if self.accepted else "bad")
 
 
+def storable(error: float | None) -> float | None:
+    """JSON has no infinity."""
+    return error and min(error, INFINITE)
+
+
 def _labels(paths: Sequence[str]) -> list[str]:
     """Without the folders that all share."""
     shared = os.path.commonpath([Path(path).parent for path in paths])
@@ -226,7 +232,9 @@ def _labels(paths: Sequence[str]) -> list[str]:
 
 
 def _error(error: float | None) -> str:
-    return "" if error is None else f"{error:.1e}" if error else "0"
+    if error is None:
+        return ""
+    return "inf" if error == INFINITE else f"{error:.1e}" if error else "0"
 
 
 def _kernels(verdict: Verdict) -> str:
