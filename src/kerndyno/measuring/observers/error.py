@@ -25,7 +25,10 @@ def observe(subject: Subject) -> float | None:
 
 
 def relative_error(actual: Array, expected: Array) -> float:
-    """The norm of the difference over the reference's norm, or alone if that is 0. Infinities and NaN are left out."""
+    """The norm of the difference over the reference's norm, or alone if that is 0.
+
+    Infinities and NaN are left out where both have the same. Anywhere else, they make the error infinite.
+    """
     wide = np.complex128 if expected.dtype.kind == "c" else np.float64
     actual, expected, difference, size = actual.ravel(), expected.ravel(), 0.0, 0.0
     for start in range(0, expected.size, _CHUNK):
@@ -34,6 +37,8 @@ def relative_error(actual: Array, expected: Array) -> float:
             norms = _norm(got - wanted), _norm(wanted)
             if not math.isfinite(sum(norms)):
                 finite = np.isfinite(wanted) & np.isfinite(got)
+                if not np.array_equal(got[~finite], wanted[~finite], equal_nan=True):
+                    return math.inf
                 norms = _norm(got[finite] - wanted[finite]), _norm(wanted[finite])
         difference, size = math.hypot(difference, norms[0]), math.hypot(size, norms[1])
     return difference / (size or 1.0)
