@@ -52,6 +52,8 @@ def test_results_and_printed_lines(device, capsys):
         assert result["twice"] == 2 * N / result["time"] and result["verification_time"] > 0
     assert env["best_config"] is min(results, key=lambda result: result["time"]) and env["iterations"] == 3
     assert json.loads(json.dumps([results, env]))[0] == results
+    of_opencl = {"platform_name", "platform_version", "device_version", "opencl_c_version"}
+    assert (of_opencl <= env.keys()) == device.startswith("opencl")
     line = "block_size_x={block_size_x}, scale=2, slip=0, time={time:.3f}ms, rate={rate:.3f}, twice={twice:.3f}"
     using, *printed = capsys.readouterr().out.splitlines()
     assert using.startswith("Using: ") and printed == [

@@ -11,6 +11,7 @@ from kerndyno.kernel_tuner.errors import require, whole
 
 # Those that this process has used, for the metadata file.
 USED: dict[str, kd.Device] = {}
+_OPENCL_FACTS: dict[str, dict[str, str]] = {}
 
 
 def choose(language: str, device: Any, platform: Any) -> kd.Device:
@@ -33,7 +34,7 @@ def describe(device: kd.Device) -> dict[str, Any]:
     facts = {"device_name": name_of(device), "device_model": device.model, "driver_version": device.driver}
     if device.id.startswith("cuda"):
         facts["compute_capability"] = "".join(filter(str.isdigit, device.arch))
-    return facts
+    return facts | _OPENCL_FACTS.get(device.id, {})
 
 
 def _of_opencl(device: int, platform: int) -> kd.Device:
@@ -48,6 +49,13 @@ def _of_opencl(device: int, platform: int) -> kd.Device:
     alike = [one for one in usable if name_of(one) == names[device] and platforms[platform].name in one.driver]
     position = names[:device].count(names[device])
     require(position < len(alike), "device", device, "one that is available and has a compiler")
+    own = platforms[platform].get_devices()[device]
+    _OPENCL_FACTS[alike[position].id] = {
+        "platform_name": own.platform.name,
+        "platform_version": own.platform.version,
+        "device_version": own.version,
+        "opencl_c_version": own.opencl_c_version,
+    }
     return alike[position]
 
 
