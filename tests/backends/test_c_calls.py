@@ -95,7 +95,7 @@ def test_a_projects_warnings_and_standard_are_not_held_against_the_call(kernel, 
 
 def test_overloads_enums_default_arguments_and_complex_results_keep_the_check_of_types():
     source = f"""enum class Mode {{ PLAIN }};
-        template <class T> struct complex {{ T re, im; T real() const {{ return re; }} T imag() const {{ return im; }} }};
+        template <class T> struct complex {{ T a, b; T real() const {{ return a; }} T imag() const {{ return b; }} }};
         void k(const double*, double*, int, Mode) {{}}
         complex<float> k(const float* x, float* y, int n, Mode, float im = 2) {{ {TWICE} return {{1, im}}; }}"""
 

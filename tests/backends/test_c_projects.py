@@ -2,11 +2,15 @@
 
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pytest
 from kit import TWICE, statuses, tune, twice, twice_problem
 
 import kerndyno as kd
+from kerndyno.backends.cpu.compiler import SystemCompiler
+from kerndyno.backends.includes import make_unit, with_parts
+from kerndyno.backends.protocol import Variant
 
 HEADER = "#pragma once\nvoid k(const float* x, float* y, int n);\nfloat factor(void);\n"
 LOOP = "void k(const float* x, float* y, int n) { for (int i = 0; i < n; i++) y[i] = factor() * x[i]; }\n"
@@ -227,7 +231,7 @@ def test_a_build_keeps_the_users_files_and_each_config_its_thin_archive(project)
     (project / "config.h").write_text("#define MINE F\n")
     file = made(project, f"{ARCHIVE}config.h:\n\techo default > $@\n")
     subprocess.run(["make", "F=4"], cwd=project, check=True, capture_output=True)
-    assert statuses(tune(file), "F") == {3: "wrong", 2: "ok"}
+    assert statuses(tune(file, timing=ONCE), "F") == {3: "wrong", 2: "ok"}
     assert (project / "config.h").read_text() == "#define MINE F\n"
 
 
@@ -249,6 +253,29 @@ def test_a_generated_header_follows_the_config_or_is_named(project):
 def test_each_config_keeps_a_library_that_the_listed_one_loads(project):
     rules = "libk.so: libfactor.so\n\t$(CC) -shared -fPIC -I. src/k.c -o $@ {} -Wl,-rpath,$(CURDIR)\n"
     rules += "libfactor.so:\n\t$(CC) -shared -fPIC -DFACTOR=$(F) src/factor.c -o $@\n"
-    assert statuses(tune(made(project, rules.format("-L. -lfactor"), "libk.so")), "F") == {3: "wrong", 2: "ok"}
+    assert statuses(tune(made(project, rules.format("-L. -lfactor"), "libk.so"), timing=ONCE), "F") == {
+        3: "wrong",
+        2: "ok",
+    }
     with pytest.raises(kd.Error, match=r"writes libfactor\.so into the project .*-soname"):
         tune(made(project, rules.format("$(CURDIR)/libfactor.so"), "libk.so"))
+
+
+def test_cpp_sources_with_a_dot_h_header_two_mains_and_a_forced_header(project):
+    (project / "cfg.h").write_text("#ifndef F\n#define F 3\n#endif\nstatic const int chosen = F;\n")
+    (project / "k.cpp").write_text(f'#include "k.h"\n{LOOP}int main() {{}}')
+    (project / "factor.cpp").write_text("float factor() { return chosen; } int main() {}")
+    file = problem(project, "sources=['*.cpp'], params={'F': [2]}, options=['-include', 'cfg.h']")
+    assert bench_each(file, "F", [2]) == ["ok"]
+
+
+def test_the_command_that_is_shown_compiles_every_source(project):
+    (project / "src/factor.c").write_text(
+        "float factor(void) { float sum = 0;\n#pragma GCC unroll U\nfor (int i = 0; i < N; i++) sum++; return sum; }"
+    )
+    sources = [
+        make_unit(f"src/{path.name}", path.read_text(), "c", path.parent, [project]) for path in project.glob("src/*")
+    ]
+    unit = with_parts(make_unit("k.h", HEADER, "c", project), [replace(one, folder=project) for one in sources], [])
+    subprocess.run(SystemCompiler().command(Variant(unit, {"U": 2, "N": 2}, ()), None), check=True)
+    assert b"factor" in (project / "factor.o").read_bytes() and (project / "k.o").exists()

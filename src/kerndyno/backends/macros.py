@@ -25,8 +25,22 @@ _BLANK = re.compile(r"(?:\s+|//(?:\\\n|[^\n])*|/\*.*?\*/)*", re.DOTALL)
 _DIRECTIVE = re.compile(r"#[ \t]*(\w+)((?:\\\n|/\*.*?\*/|//(?:\\\n|[^\n])*|[^\n])*)(?:\n|\Z)", re.DOTALL)
 
 
-def with_constants(variant: Variant, spell: Spelling) -> str:
-    """The source, with the constants after its leading system includes and its own line numbers kept."""
+def with_constants(variant: Variant, spell: Spelling, predefined: Sequence[str] = ()) -> str:
+    """The source, with the constants after its leading system includes and its own line numbers kept.
+
+    The command line has given those that are `predefined` already.
+    """
+    unit = variant.unit
+    early, late = definitions_of(variant, spell)
+    head = system_includes(variant)
+    head, body = (_ONCE.sub("", part) for part in (head, unit.text[len(head) :]))
+    parts = [line_marker(1, unit.name), head, *(f"#undef {name}" for name in predefined), *early]
+    # The blank line absorbs a backslash at the very end of the source.
+    return "\n".join([*parts, line_marker(head.count("\n") + 1, unit.name), body, "", *late, ""])
+
+
+def definitions_of(variant: Variant, spell: Spelling) -> tuple[list[str], list[str]]:
+    """The lines that give the constants: those that precede the source, and those that follow it."""
     unit = variant.unit
     needs, definitions, late = [], [], []
     for name, value in variant.constants.items():
@@ -47,11 +61,7 @@ def with_constants(variant: Variant, spell: Spelling) -> str:
             if name in names.in_unroll_pragmas and re.fullmatch(r"\d{1,9}", text):
                 definitions.append(f"#ifndef {name}\nenum {{ {name} = {text} }};\n#endif")
             definitions.append(f"#define {name} {text}")
-    head = system_includes(variant)
-    head, body = (_ONCE.sub("", part) for part in (head, unit.text[len(head) :]))
-    parts = [line_marker(1, unit.name), head, *dict.fromkeys(needs), *definitions]
-    # The blank line absorbs a backslash at the very end of the source.
-    return "\n".join([*parts, line_marker(head.count("\n") + 1, unit.name), body, "", *late, ""])
+    return [*dict.fromkeys(needs), *definitions], late
 
 
 def as_options(variant: Variant, spell: Spelling) -> list[str]:

@@ -13,7 +13,7 @@ from kerndyno.spec.expressions import Expression
 from kerndyno.spec.launch import Launch, Step, default_launch
 from kerndyno.spec.passing import Passing, as_passing
 from kerndyno.spec.rules import Where, conditions
-from kerndyno.spec.source import C_LANGUAGES, HOST_LANGUAGES, find_sources, language_of, read_source
+from kerndyno.spec.source import C_LANGUAGES, HOST_LANGUAGES, find_sources, is_cpp_header, language_of, read_source
 from kerndyno.spec.tooling import as_command, as_commands, as_library, as_options, as_variables
 from kerndyno.spec.values import distinct, named, plain, require_identifier
 
@@ -174,6 +174,8 @@ class Kernel(Tunable):
         role = f"`sources` of {self.name}"
         found = find_sources(listed(sources, role), self.folder, role, self.language)
         self.sources = tuple(one for one in found if not self.path or one.resolve() != self.path.resolve())
+        if language is None and is_cpp_header(self.path, self.sources):
+            self.language = "cpp"
         role = f"`libraries` of {self.name}"
         self.libraries = tuple(as_library(one, role) for one in listed(libraries, role))
         self.build = None if build is None else self._callback(build, "build", as_commands)

@@ -1,7 +1,8 @@
 """Kernel source text: its language, and reading it from a file."""
 
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from kerndyno.spec.errors import Error
@@ -34,6 +35,13 @@ def language_of(path: Path | None, language: str | None) -> str:
     if language not in LANGUAGES.values():
         raise Error(f"{language!r} is not a kernel language. Use one of: {known}.")
     return language
+
+
+def is_cpp_header(path: Path | None, sources: Sequence[Path]) -> bool:
+    """A `.h` file is in the language of the sources behind it, unless those give their functions the names of C."""
+    if not path or path.suffix.lower() != ".h" or {language_of(one, None) for one in sources} != {"cpp"}:
+        return False
+    return "__cplusplus" in read_source(path) or not any(re.search(r'extern\s*"C"', read_source(s)) for s in sources)
 
 
 def find_sources(

@@ -1,7 +1,9 @@
 """Compiles C and C++ with the system's compiler, for this processor."""
 
 import dataclasses
+import os
 import re
+import shlex
 import tempfile
 import threading
 from functools import cache, cached_property, partial
@@ -19,8 +21,10 @@ from kerndyno.backends.cpu.objects import Object, Objects
 from kerndyno.backends.cpu.precompiled import PrecompiledHeaders
 from kerndyno.backends.cpu.toolchain import toolchain
 from kerndyno.backends.diagnostics import warnings_in
-from kerndyno.backends.includes import own_unit
-from kerndyno.backends.macros import as_options, refuse_redefinition, with_constants
+from kerndyno.backends.includes import make_unit, own_unit
+from kerndyno.backends.macros import as_options, definitions_of, refuse_redefinition, with_constants
+from kerndyno.backends.names import names_of, used_constants
+from kerndyno.backends.options import values_of
 from kerndyno.backends.protocol import Binary, Compiler, Inputs, Unit, Variant
 from kerndyno.spec.errors import CompileError, Error, Unsupported
 
@@ -90,14 +94,42 @@ class SystemCompiler(Compiler):
             alone, own_log = self._build(dataclasses.replace(variant, calls=()), inputs)
             if alone is None:
                 raise CompileError(with_advice(own_log))
-            raise calls.explain_failure(log, named)
+            failure = calls.explain_failure(log, named)
+            if variant.unit.language == "c" and variant.unit.name.endswith(".h") and _lacks_entry(log, variant):
+                advice = f'{variant.unit.name} was read as C. If its functions are in C++, give language="cpp".'
+                raise CompileError(f"{failure}\n{advice}")
+            raise failure
         calls.require_fit(log, named)
         return dataclasses.replace(built, warnings=warnings_in(log))
 
     def command(self, variant: Variant, binary: Binary) -> list[str]:
+        """Several commands are given to a shell, to be run in the problem file's folder if there is a build."""
+        unit = variant.unit
+        if not unit.sources and not unit.build:
+            return self._command(variant, unit.name)
+        steps = [("cd", str(unit.build.project)), *unit.build.commands] if unit.build else []
+        steps.append(("cd", str(unit.folder)))
+        for one in (unit, *unit.sources):
+            path = os.path.relpath(_path_of(one), unit.folder)
+            steps.append(tuple(self._command(Variant(one, variant.constants, ()), path)))
+        return ["sh", "-c", " && ".join(map(shlex.join, steps))]
+
+    def _command(self, variant: Variant, path: str) -> list[str]:
+        """A constant that is more than a macro, as for a template or an unroll pragma, comes from a header."""
         unit, chain = variant.unit, self._driver(variant.unit).toolchain
-        flags = "-fPIC", *(f"-I{folder}" for folder in unit.include_dirs), *as_options(variant, chain.spell)
-        return [*chain.command, *flags, *unit.options, "-c", unit.name]
+        flags, lines = ["-fPIC", "-fvisibility=hidden", *(f"-I{folder}" for folder in unit.include_dirs)], []
+        for name, value in variant.constants.items():
+            alone = dataclasses.replace(variant, constants={name: value})
+            early = [line for line in definitions_of(alone, chain.spell)[0] if line]
+            if len(early) == 1 and early[0].startswith("#define"):
+                flags += as_options(alone, chain.spell)
+            else:
+                lines += early
+        if text := "".join(f"{line}\n" for line in dict.fromkeys(lines)):
+            header = cache_folder("tmp") / f"constants-{xxhash.xxh3_64_hexdigest(text.encode())}.h"
+            header.write_text(text, encoding="utf-8")
+            flags += ["-include", str(header)]
+        return [*chain.command, *flags, *unit.options, "-c", path]
 
     def compile_with_remarks(self, variant: Variant) -> tuple[Binary, str]:
         """The same code with its line numbers, and a log that says which loops were vectorised. Raises CompileError."""
@@ -119,13 +151,15 @@ class SystemCompiler(Compiler):
         glue = ""
         if variant.calls:
             glue = calls.glue(variant.calls, chain.language, chain.spellings, types, driver.warnings, styles)
-        return f"/* {driver.digest} */\n{with_constants(variant, chain.spell)}{glue}"
+        return f"/* {driver.digest} */\n{with_constants(variant, chain.spell, list(_forced(variant).constants))}{glue}"
 
     def _struct_types(self, variant: Variant, driver: Driver) -> calls.StructTypes:
         """In rounds, as clang names only the first type that a call gets wrong."""
         types: calls.StructTypes = {}
         while calls.lacks_types(text := self._text(variant, types)):
-            if not (named := calls.struct_types(driver.diagnose(text))):
+            if not (
+                named := calls.struct_types(driver.diagnose(text, as_options(_forced(variant), driver.toolchain.spell)))
+            ):
                 break
             types |= named
         return types
@@ -199,6 +233,8 @@ class SystemCompiler(Compiler):
     def _source(self, variant: Variant, driver: Driver, inputs: Inputs, styles: Styles) -> tuple[str, list[str]]:
         """The text to compile, and the flags that it needs."""
         text = self._text(variant, self._struct_types(variant, driver), styles)
+        if flags := as_options(_forced(variant), driver.toolchain.spell):
+            return text, flags
         return text, [] if driver.toolchain.is_clang else self._headers.flags(variant, driver, inputs)
 
     def _object_key(self, styles: Styles, variant: Variant) -> str:
@@ -208,7 +244,8 @@ class SystemCompiler(Compiler):
     def _compile_object(self, styles: Styles, variant: Variant) -> Object:
         self._require_running()
         driver, inputs = self._driver(variant.unit), Inputs()
-        return Object(*driver.compile_object(*self._source(variant, driver, inputs, styles), inputs), inputs)
+        text, flags = self._source(variant, driver, inputs, styles)
+        return Object(*driver.compile_object(text, flags, inputs), inputs)
 
     def _require_running(self) -> None:
         if self._cancelled:
@@ -228,6 +265,21 @@ class SystemCompiler(Compiler):
                 f"{chain.name} has no {dtype.name} arithmetic, so {name} is a struct with one member, `bits`. "
                 "Convert from those bits in the kernel, or set CC to a compiler that has the type."
             )
+
+
+def _lacks_entry(log: str, variant: Variant) -> bool:
+    return any(f"undefined reference to `{call.entry}'" in log for call in variant.calls)
+
+
+def _forced(variant: Variant) -> Variant:
+    """With only the constants that a header of -include names. It is read before the source, which defines them."""
+    unit = variant.unit
+    if not (names := values_of("--?include|--?imacros", list(unit.options))):
+        return dataclasses.replace(variant, constants={})
+    text = "".join(f'#include "{name}"\n' for name in names)
+    folders = [f"-I{folder}" for folder in unit.include_dirs]
+    words = names_of(make_unit(unit.name, text, unit.language, unit.folder, (), folders)).words
+    return dataclasses.replace(variant, constants=used_constants(variant.constants, words))
 
 
 def _path_of(unit: Unit) -> Path:

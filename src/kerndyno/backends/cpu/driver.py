@@ -26,6 +26,7 @@ _LIBRARY_SUFFIXES = (".dylib", ".tbd", ".a") if sys.platform == "darwin" else ("
 # The compiler looks up profiles and modules by itself, and lists none of them. -MMD shortens its list.
 _UNLISTED = re.compile(r"-f(?:profile-(?:instr-)?use|auto-profile|branch-probabilities|modules)|-MMD")
 _COMPILES = re.compile(r'^ .*(?:/cc1\w*"?|"-cc1") ', re.MULTILINE)
+_DUPLICATE = re.compile(r"(?:multiple definition of .|duplicate symbol: )([^'\n]+)")
 _LINKING_FAILED = re.compile(r"collect2: |linker command failed")
 
 
@@ -73,7 +74,9 @@ class Driver:
         done = self._run([*command, *asked], text, library.parent)
         if done.returncode and asked and "--dependency-file" in done.stderr:  # before binutils 2.35
             self._linker_writes_list = False
-            done = self._run(command, text, library.parent)
+            done, asked = self._run(command, text, library.parent), []
+        if done.returncode and set(_DUPLICATE.findall(done.stderr)) == {"main"}:  # which nothing calls
+            done = self._run([*command, *asked, "-Wl,--allow-multiple-definition"], text, library.parent)
         built = done.returncode == 0 and library.exists()
         words = self._note_options(text, inputs)
         # Each source's list replaces that of the one before, so several are listed by a pass of their own.
@@ -97,10 +100,10 @@ class Driver:
             self._note_sources(_read(listed), inputs, [str(source), *flags])
             return built.read_bytes() if done.returncode == 0 and built.exists() else None, tools.readable(done.stderr)
 
-    def diagnose(self, text: str) -> str:
+    def diagnose(self, text: str, flags: Sequence[str]) -> str:
         """What the compiler has to say about a text, without building it."""
         with tempfile.TemporaryDirectory(dir=cache_folder("tmp")) as scratch:
-            return self._run(self._command(*self._unit.options, "-fsyntax-only"), text, scratch).stderr
+            return self._run(self._command(*self._unit.options, *flags, "-fsyntax-only"), text, scratch).stderr
 
     def precompile(self, header: Path, inputs: Inputs) -> bool:
         kind, listed = "c++-header" if self._unit.language == "cpp" else "c-header", header.with_suffix(".d")

@@ -22,6 +22,7 @@ Stamps = dict[Path, tuple[int, int]]
 
 SOURCE_SUFFIXES = (*LANGUAGES, ".inc", ".inl", ".def")
 _COMPILED = re.compile(r"\.(o|obj|lo|a|so(\.\d+)*|dylib|gch|pch|d)$")
+_FOREIGN = re.compile(r"\.(git|hg|svn|jj|kerndyno|local|\w*cache)|__pycache__|node_modules")
 _ASIDE = ".kerndyno-aside"
 _LONG_AGO_NS = 10**9
 # These tools notice other flags by themselves.
@@ -31,7 +32,7 @@ _VARIABLE = re.compile(r"^([^#\s]+) [:+]?= (.*)", re.MULTILINE)
 
 
 def stamps(build: Build) -> Stamps:
-    """Of the files in the project and beside its libraries, but for those in hidden folders and Python's."""
+    """Of the files in the project and beside its libraries, but for those of version control, caches and Python."""
     found, cache = Stamps(), str(cache_folder())
     tops = {build.project.resolve(), *((build.project / name).parent.resolve() for name in build.libraries)}
     # A library at an absolute path may be the system's.
@@ -39,7 +40,7 @@ def stamps(build: Build) -> Stamps:
     for top in (one for one in tops if tops.isdisjoint(one.parents)):
         for folder, inner, names in os.walk(top):
             is_foreign = folder == cache or (folder != str(top) and ("pyvenv.cfg" in names or "conda-meta" in inner))
-            inner[:] = [name for name in inner if not (is_foreign or name.startswith((".", "__pycache__")))]
+            inner[:] = [name for name in inner if not (is_foreign or _FOREIGN.fullmatch(name))]
             found |= _stamps_of(Path(folder, name) for name in names if not is_foreign)
     return found
 
