@@ -214,7 +214,8 @@ def test_a_library_may_define_a_name_of_the_c_library(project, library, flag):
     (project / "k.h").write_text(f"int getpgrp(void);\n#define factor getpgrp\n{LOOP}")
     (project / "step.c").write_text("int getpgrp(void) { return 2; }")
     subprocess.run(["cc", "-fPIC", flag, "step.c", "-o", library], cwd=project, check=True)
-    assert kd.bench(problem(project, f"libraries=['{library}']"), once=True).trials[0].status == "ok"
+    (trial,) = kd.bench(problem(project, f"libraries=['{library}']"), once=True, sanitize=flag == "-shared").trials
+    assert trial.status == "ok"
 
 
 def made(project, rules, library="libk.a"):

@@ -6,6 +6,7 @@ import mmap
 import tempfile
 import weakref
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -42,6 +43,11 @@ def address(region: Region) -> int:
     return int(region.memory.ctypes.data) + region.offset
 
 
+def bindings_of(binary: Binary) -> dict[str, Any]:
+    """What `symbols.bindings` gave when it was built."""
+    return dict(binary.calls[0].get("bindings", {})) if binary.calls else {}
+
+
 class Library:
     """A shared library, loaded from bytes."""
 
@@ -53,8 +59,7 @@ class Library:
             floating_point = ctypes.create_string_buffer(256)
             _process.fegetenv(floating_point)
             try:
-                bindings = binary.calls[0].get("bindings", {}) if binary.calls else {}
-                self._dll = loader.load(file.name, binary.libraries, **bindings)
+                self._dll = loader.load(file.name, binary.libraries, **bindings_of(binary))
                 _process.fesetenv(floating_point)
             except OSError as error:
                 raise Error(

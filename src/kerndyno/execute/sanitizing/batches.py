@@ -89,7 +89,7 @@ def sanitize(
                 report.passed.append(tool.name)
                 continue
             # Two builds of one library cannot be loaded side by side.
-            kind = tool.identity, spec.job.env, spec.variant.unit.build
+            kind = tool.identity, spec.job.env, spec.variant.unit.build, spec.variant.unit.libraries
             task = Task(data, RunJob(binary=binary, job=spec.job), spec.variant.unit)
             batches.setdefault(kind, (tool, []))[1].append(_Item(task, report, key))
     if batches:

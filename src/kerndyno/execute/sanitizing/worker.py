@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from kerndyno import backends
-from kerndyno.backends.cpu import native
+from kerndyno.backends.cpu import loader, native
 from kerndyno.backends.cpu.device import Cpu
 from kerndyno.backends.protocol import Backend, Binary, DeviceInfo, Region, Run
 from kerndyno.execute.executor import Executor
@@ -79,8 +79,8 @@ class _ExactExecutor(Executor):
 class _KeptLibrary(native.Library):
     """Its file stays, for the sanitizer to look lines up in."""
 
-    def __init__(self, path: Path) -> None:
-        self._dll = ctypes.CDLL(str(path))
+    def __init__(self, path: Path, binary: Binary) -> None:
+        self._dll = loader.load(str(path), {}, shadowed=native.bindings_of(binary).get("shadowed", ()))
 
 
 class _WatchedCpu(Cpu):
@@ -100,5 +100,5 @@ class _WatchedCpu(Cpu):
     def load(self, binary: Binary) -> native.Library:
         if binary.code not in self._loaded:
             (path := self._folder / f"{len(self._loaded)}.so").write_bytes(binary.code)
-            self._loaded[binary.code] = _KeptLibrary(path)
+            self._loaded[binary.code] = _KeptLibrary(path, binary)
         return self._loaded[binary.code]
