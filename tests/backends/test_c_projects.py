@@ -237,17 +237,31 @@ def test_a_build_keeps_the_users_files_and_each_config_its_thin_archive(project)
 
 
 @needs_make
-def test_a_generated_header_follows_the_config_or_is_named(project):
+def test_a_generated_header_follows_the_config_or_is_named(project, cache_dir):
     (project / "src/factor.c").write_text('#include "config.h"\nfloat factor(void) { return MADE; }')
     file = made(project, f"{ARCHIVE}config.h:\n\techo '#define MADE $(F)' > $@\n")
     assert bench_each(file, "F", [3, 2]) == ["wrong", "ok"]
     (project / "config.h").write_text("#define MADE 2 /* edited */\n")
-    with pytest.raises(kd.Error, match=r"the rule for config\.h, but make kept"):
-        bench_each(file, "F", [3])
+    assert bench_each(file, "F", [3]) == ["wrong"]
+    assert any("edited" in path.read_text() for path in cache_dir.glob("builds/*/replaced/config.*.h"))
     (project / "config.h").unlink()
     (project / "k.h").write_text(f'#include "config.h"\n{HEADER}')
     with pytest.raises(kd.Error, match=r"writes another config\.h .* build_dir"):
         tune(file)
+
+
+@needs_make
+def test_a_header_that_is_copied_for_the_config_follows_it_and_an_inner_make_loses_no_edit(project):
+    (project / "src/factor.c").write_text('#include "config.h"\nfloat factor(void) { return MADE; }')
+    for value in (2, 3):
+        (project / f"{value}.h").write_text(f"#define MADE {value}\n")
+    rules = f"{ARCHIVE}config.h: $(F).h\n\tcp $< $@\n"
+    assert bench_each(made(project, rules), "F", [3, 2, 3]) == ["wrong", "ok", "wrong"]
+    (project / "inner.mk").write_text(rules)
+    (project / "config.h").write_text("#define MADE F\n")
+    with pytest.raises(kd.Error, match=r"replaced your config\.h .* put back"):
+        bench_each(made(project, "all:\n\t$(MAKE) -f inner.mk\n"), "F", [2])
+    assert (project / "config.h").read_text() == "#define MADE F\n"
 
 
 @needs_make

@@ -10,7 +10,7 @@ import shlex
 import shutil
 import threading
 from collections.abc import Container, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kerndyno.backends.cache import build_folder
@@ -30,7 +30,7 @@ class Builder:
         self._turns: dict[Build, threading.Lock] = {}
         self._done: dict[Build, list[Path] | str] = {}
         self._written: set[Path] = set()  # by the builds in projects
-        self._left: dict[Build, dict[Path, str]] = {}  # the digests of the sources as each of those left them
+        self._left: dict[Build, dict[Path, str]] = {}  # the digests of those files as each build left them
 
     def libraries(self, build: Build, fresh: bool = False) -> list[Path]:
         """Raises CompileError. With `fresh`, nothing from an earlier run is built upon."""
@@ -54,7 +54,7 @@ class Builder:
             last.unlink(missing_ok=True)
             build.output.mkdir(exist_ok=True)
             before = {name: digest_of(str(build.project / name)) for name in build.libraries}
-            failure = self._run(build)
+            failure = self._run(build, build.commands)
             last.touch()
         if failure:
             raise CompileError(failure)
@@ -75,17 +75,18 @@ class Builder:
         with _holding(build_folder(build.project), build.project) as last, _holding(build.output.parent, build.project):
             is_own = not fresh and last.exists() and last.read_text(encoding="utf-8") == state()
             last.unlink(missing_ok=True)
-            generated = remaking.Generated(last.with_name("generated"))
-            before, started_ns = remaking.stamps(build), last.with_name("lock").stat().st_mtime_ns
+            before = remaking.stamps(build)
             try:
-                with nullcontext() if is_own else remaking.outdated(build, before, generated, self._running):
-                    if failure := self._run(build):
-                        raise CompileError(failure)
+                if is_own:
+                    failure = self._run(build, build.commands)
+                else:
+                    with remaking.sparing_edits(build, before, last.with_name("replaced"), self._running) as commands:
+                        failure = self._run(build, commands, MAKEFLAGS=f"-B {os.environ.get('MAKEFLAGS', '')}")
             finally:
-                generated.add(before, after := remaking.stamps(build), started_ns)
-                self._written |= remaking.rewritten(before, after)
-            texts = (one for one in after if one in self._written or one.suffix.lower() in remaking.SOURCE_SUFFIXES)
-            self._left[build] = {path: digest_of(str(path)) for path in texts}
+                self._written |= remaking.rewritten(before, after := remaking.stamps(build))
+            if failure:
+                raise CompileError(failure)
+            self._left[build] = {path: digest_of(str(path)) for path in self._written}
             listed = [_found(build, name, build.project) for name in build.libraries]
             copies = [_copied(library, build) for library in (*listed, *_loaded_with(listed, after))]
             last.write_text(state(), encoding="utf-8")
@@ -117,11 +118,11 @@ class Builder:
                 "there. Link it with -Wl,-soname and list it in `libraries`, or have the build name build_dir."
             )
 
-    def _run(self, build: Build) -> str | None:
+    def _run(self, build: Build, commands: Sequence[Sequence[str]], **variables: str) -> str | None:
         """What went wrong, if anything."""
-        for command in build.commands:
+        for command in commands:
             try:
-                done = tools.run(command, "", build.project, self._running)
+                done = tools.run(command, "", build.project, self._running, **variables)
             except OSError as error:
                 advice = "Install it, or give its path. Several commands are a list of lists, and no shell runs them."
                 raise Error(f"{build.role} cannot run {command[0]!r}: {error.strerror}. {advice}") from None

@@ -1,18 +1,19 @@
 """Has make build a project again with other flags, which make does not notice by itself.
 
-`make -B` would also run the rules for files that are the user's, such as `config.h: ; cp config.def.h config.h`.
-So compiled files are made to look old, and sources that kerndyno's own builds generated are set aside.
+`make -B` also runs the rules that only give the user a file to edit, such as `config.h: ; cp config.def.h config.h`.
 """
 
-import json
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from kerndyno.backends.cache import cache_folder
 from kerndyno.backends.cpu import tools
+from kerndyno.backends.dependencies import digest_of
 from kerndyno.backends.protocol import Build
 from kerndyno.spec.errors import Error
 from kerndyno.spec.source import LANGUAGES
@@ -20,15 +21,23 @@ from kerndyno.spec.source import LANGUAGES
 # The time of a file's last change, and its size.
 Stamps = dict[Path, tuple[int, int]]
 
-SOURCE_SUFFIXES = (*LANGUAGES, ".inc", ".inl", ".def")
-_COMPILED = re.compile(r"\.(o|obj|lo|a|so(\.\d+)*|dylib|gch|pch|d)$")
+_EDITABLE = (*LANGUAGES, ".inc", ".inl", ".def", ".mk")
 _FOREIGN = re.compile(r"\.(git|hg|svn|jj|kerndyno|local|\w*cache)|__pycache__|node_modules")
-_ASIDE = ".kerndyno-aside"
-_LONG_AGO_NS = 10**9
-# These tools notice other flags by themselves.
-_TRACKED = ("CMakeCache.txt", "build.ninja")
-_RULE = re.compile(r"^([^#\s][^:=\n]*)::?(?!=).*\n(?:#.*\n)*((?:\t.*\n)+)", re.MULTILINE)
-_VARIABLE = re.compile(r"^([^#\s]+) [:+]?= (.*)", re.MULTILINE)
+_RULE = re.compile(r"^([^#\s][^:=\n]*)::?(?!=)(.*)\n(?:#.*\n)*((?:\t.*\n)+)", re.MULTILINE)
+# A line of a recipe that no variable steers.
+_FIXED_LINE = re.compile(r"\t[\s@-]*(?:\$\(Q\))?(cp|\$[({]CP[)}]|echo|printf|touch) (?:[^$`]|\$[@<^])*")
+
+
+@dataclass(frozen=True)
+class _Rule:
+    target: str
+    folder: Path
+    prerequisites: list[str]
+    recipe: list[str]
+
+    @property
+    def path(self) -> Path:
+        return (self.folder / self.target).resolve()
 
 
 def stamps(build: Build) -> Stamps:
@@ -49,101 +58,60 @@ def rewritten(before: Stamps, after: Stamps) -> set[Path]:
     return {path for path, stamp in after.items() if before.get(path) != stamp}
 
 
-def is_compiled(path: Path) -> bool:
-    if _COMPILED.search(path.name):
-        return True
-    with suppress(OSError):
-        if not path.suffix and path.is_file() and os.access(path, os.X_OK):
-            with path.open("rb") as file:
-                return file.read(4) in (b"\x7fELF", b"\xcf\xfa\xed\xfe")
-    return False
-
-
-class Generated:
-    """The files that builds in a project have created, and that nobody has edited since. The `note` outlasts a run."""
-
-    def __init__(self, note: Path) -> None:
-        self._note = note
-        noted = {Path(name): tuple(stamp) for name, stamp in (json.loads(note.read_bytes()) if note.exists() else ())}
-        _put_back(noted)  # after a run that was killed
-        self.files = {path: stamp for path, stamp in _stamps_of(noted).items() if noted[path] == stamp}
-
-    def add(self, before: Stamps, after: Stamps, started_ns: int) -> None:
-        """What a build unpacked or cloned has no rule of its own, so it does not count."""
-        tracked = _tracked(after)
-        for path in rewritten(before, after):
-            is_new = path not in before and after[path][0] >= started_ns and tracked.isdisjoint(path.parents)
-            if path in self.files or (is_new and not is_compiled(path) and not _was_cloned(path, started_ns)):
-                self.files[path] = after[path]
-        draft = self._note.with_suffix(".draft")
-        draft.write_text(json.dumps([(str(path), stamp) for path, stamp in self.files.items()]), encoding="utf-8")
-        draft.replace(self._note)
-
-
 @contextmanager
-def outdated(build: Build, files: Stamps, generated: Generated, running: set[int]) -> Iterator[None]:
-    """Whatever the build does not make anew is afterwards as it was."""
-    tracked = _tracked(files)
-    steered = _stamps_of(path for command in build.commands for path in _steered(command, build.project, running))
-    candidates = {path: stamp for path, stamp in (files | steered).items() if tracked.isdisjoint(path.parents)}
-    aged = {path: stamp for path, stamp in candidates.items() if is_compiled(path) and not path.is_symlink()}
-    # A rule without prerequisites runs only if its file is missing.
-    aside = [path for path in generated.files if path in steered or path.suffix.lower() in SOURCE_SUFFIXES]
-    aside += [path for path in aged if path in steered and path not in aside]
+def sparing_edits(build: Build, files: Stamps, copies: Path, running: set[int]) -> Iterator[list[Sequence[str]]]:
+    """Gives the commands to run under -B. Each source that those may replace is first copied into `copies`."""
+    commands, edited = list[Sequence[str]](), dict[Path, Path]()
+    copies.mkdir(exist_ok=True)
+    for command in build.commands:
+        is_make = not {"make", "gmake"}.isdisjoint(Path(word).name for word in command)
+        spared = []
+        # A script may run make. With a goal that does not exist, make reads its rules and starts nothing.
+        for rule in _rules_of_sources(command if is_make else ["make", ".kerndyno"], build.project, running):
+            copy = copies / f"{rule.path.stem}.{digest_of(str(rule.path))[:8]}{rule.path.suffix}"
+            shutil.copy2(rule.path, copy)
+            if _is_edited(rule, files):
+                edited[rule.path] = copy
+                spared.append(f"--old-file={rule.target}")
+        commands.append([*command, *spared * is_make])
     try:
-        for path in aged.keys() - aside:
-            with suppress(OSError):  # it is someone else's, and no build of this user's makes it
-                os.utime(path, ns=(_LONG_AGO_NS, _LONG_AGO_NS))
-        for path in aside:
-            path.rename(f"{path}{_ASIDE}")
-        yield
+        yield commands
     finally:
-        _put_back(aside)
-        for path, (now_ns, _) in _stamps_of(aged).items():
-            if now_ns == _LONG_AGO_NS:
-                os.utime(path, ns=(aged[path][0], aged[path][0]))
-    for path, stamp in _stamps_of(steered).items():
-        if stamp == steered[path] and path in candidates and path not in generated.files and not is_compiled(path):
-            raise Error(
-                f"{build.role} sets a variable in the rule for {os.path.relpath(path, build.project)}, but make kept "
-                "the file that was there. kerndyno does not replace what may be your work. Delete or move that file."
-            )
+        # make passes no --old-file on to the makes that it starts.
+        replaced = [path for path, copy in edited.items() if digest_of(str(path)) != digest_of(str(copy))]
+        for path in replaced:
+            shutil.copy2(edited[path], path)
+    if replaced:
+        raise Error(
+            f"{build.role} replaced your {os.path.relpath(replaced[0], build.project)} when told to remake everything. "
+            "It has been put back. Run the make of that folder directly, or have the build name build_dir."
+        )
 
 
-def _steered(command: Sequence[str], project: Path, running: set[int]) -> Iterator[Path]:
-    """The targets whose recipes use a variable that this command gives to make, by make's own list of its rules."""
-    given = {found[1] for word in command if (found := re.match(r"(\w+)[:+]?=", word))}
-    if not given or {"make", "gmake"}.isdisjoint(Path(word).name for word in command):
-        return
+def _rules_of_sources(command: Sequence[str], project: Path, running: set[int]) -> Iterator[_Rule]:
+    """For the sources that exist, by make's own list of its rules."""
     listed = ""
     with suppress(OSError):  # which the build itself reports
         listed = tools.run([*command, "--question", "--print-data-base"], "", project, running).stdout
     for rules in listed.split("# Make data base")[1:]:
-        values, names = dict(_VARIABLE.findall(rules)), set(given)
-        while more := {name for name, value in values.items() if name not in names and names & _used(value)}:
-            names |= more
-        for target, recipe in _RULE.findall(rules):
-            if names & _used(recipe) and "$(MAKE)" not in recipe and Path(values.get("CURDIR", ""), target).is_file():
-                yield Path(os.path.normpath(Path(values.get("CURDIR", ""), target)))
+        folder = Path(found[1]) if (found := re.search(r"^CURDIR := (.*)", rules, re.MULTILINE)) else project
+        for target, prerequisites, recipe in _RULE.findall(rules):
+            rule = _Rule(target, folder, prerequisites.split(), [line for line in recipe.splitlines() if line.strip()])
+            if target.lower().endswith(_EDITABLE) and rule.path.is_file():
+                yield rule
 
 
-def _used(text: str) -> set[str]:
-    return set(re.findall(r"\$[({]?([\w.]+)", text))
-
-
-def _was_cloned(path: Path, started_ns: int) -> bool:
-    repositories = _stamps_of(folder / ".git" / "config" for folder in path.parents)
-    return any(changed_ns >= started_ns for changed_ns, _ in repositories.values())
-
-
-def _tracked(files: Stamps) -> set[Path]:
-    return {path.parent for path in files if path.name in _TRACKED}
-
-
-def _put_back(paths: Iterable[Path]) -> None:
-    for path in paths:
-        if os.path.lexists(aside := Path(f"{path}{_ASIDE}")):
-            aside.unlink() if os.path.lexists(path) else aside.rename(path)
+def _is_edited(rule: _Rule, files: Stamps) -> bool:
+    """Whether it began as a template, is no longer a copy of any file, and would be left alone by a plain make."""
+    lines = [_FIXED_LINE.fullmatch(line) for line in rule.recipe]
+    programs = {line[1] for line in lines if line}
+    if not all(lines) or (rule.prerequisites and programs <= {"echo", "printf", "touch"}):
+        return False
+    status, needed = rule.path.stat(), _stamps_of(rule.folder / name for name in rule.prerequisites)
+    if len(needed) < len(rule.prerequisites) or any(changed > status.st_mtime_ns for changed, _ in needed.values()):
+        return False
+    alike = (path for path, (_, size) in files.items() if size == status.st_size and path != rule.path)
+    return digest_of(str(rule.path)) not in (digest_of(str(path)) for path in alike)
 
 
 def _stamps_of(paths: Iterable[Path]) -> Stamps:
