@@ -95,8 +95,9 @@ class SystemCompiler(Compiler):
             if alone is None:
                 raise CompileError(with_advice(own_log))
             failure = calls.explain_failure(log, named)
-            if variant.unit.language == "c" and variant.unit.name.endswith(".h") and _lacks_entry(log, variant):
-                advice = f'{variant.unit.name} was read as C. If its functions are in C++, give language="cpp".'
+            if variant.unit.name.endswith(".h") and _lacks_entry(log, variant):
+                read, other, name = ("C", "C++", "cpp") if variant.unit.language == "c" else ("C++", "C", "c")
+                advice = f'{variant.unit.name} was read as {read}. If it is {other}, give language="{name}".'
                 raise CompileError(f"{failure}\n{advice}")
             raise failure
         calls.require_fit(log, named)
@@ -268,7 +269,7 @@ class SystemCompiler(Compiler):
 
 
 def _lacks_entry(log: str, variant: Variant) -> bool:
-    return any(f"undefined reference to `{call.entry}'" in log for call in variant.calls)
+    return any(re.search(rf"undefined reference to `{re.escape(call.entry)}['(]", log) for call in variant.calls)
 
 
 def _forced(variant: Variant) -> Variant:

@@ -7,6 +7,7 @@ import re
 import sys
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -87,6 +88,8 @@ def load(
         free = (space for space in _namespaces if not _clashes(space, libraries, settled))
         if (space := next(free, None)) is None:
             space = _new_namespace(_clashes(_MAIN, libraries, settled))
+        if shadowed:
+            _share_environment()
         try:
             handle = _open(space, path, os.RTLD_DEEPBIND if shadowed else 0)
         except OSError as error:
@@ -106,6 +109,13 @@ def load(
             f"own while LD_PRELOAD or a library replaces malloc. Rename {shadowed[0]}, or give it hidden visibility."
         )
     return loaded
+
+
+def _share_environment() -> None:
+    """A Python may hold `environ` itself. Deep binding then finds the C library's, which nothing has set."""
+    with suppress(OSError):  # it is not glibc
+        own, used = (ctypes.c_void_p.in_dll(scope, "environ") for scope in (ctypes.CDLL("libc.so.6"), _process))
+        own.value = used.value
 
 
 def _allocator(scope: ctypes.CDLL) -> int | None:
