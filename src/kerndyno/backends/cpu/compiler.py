@@ -23,7 +23,7 @@ from kerndyno.backends.cpu.toolchain import toolchain
 from kerndyno.backends.diagnostics import warnings_in
 from kerndyno.backends.includes import make_unit, own_unit
 from kerndyno.backends.macros import as_options, definitions_of, refuse_redefinition, with_constants
-from kerndyno.backends.names import names_of, used_constants
+from kerndyno.backends.names import names_of, used_constants, words_in
 from kerndyno.backends.options import values_of
 from kerndyno.backends.protocol import Binary, Compiler, Inputs, Unit, Variant
 from kerndyno.spec.errors import CompileError, Error, Unsupported
@@ -95,7 +95,7 @@ class SystemCompiler(Compiler):
             if alone is None:
                 raise CompileError(with_advice(own_log))
             failure = calls.explain_failure(log, named)
-            if variant.unit.name.endswith(".h") and _lacks_entry(log, variant):
+            if variant.unit.name.endswith(".h") and _lacks_own_function(log, variant.unit):
                 read, other, name = ("C", "C++", "cpp") if variant.unit.language == "c" else ("C++", "C", "c")
                 advice = f'{variant.unit.name} was read as {read}. If it is {other}, give language="{name}".'
                 raise CompileError(f"{failure}\n{advice}")
@@ -268,8 +268,8 @@ class SystemCompiler(Compiler):
             )
 
 
-def _lacks_entry(log: str, variant: Variant) -> bool:
-    return any(re.search(rf"undefined reference to `{re.escape(call.entry)}['(]", log) for call in variant.calls)
+def _lacks_own_function(log: str, unit: Unit) -> bool:
+    return not words_in(unit.text).isdisjoint(re.findall(r"undefined reference to `(\w+)", log))
 
 
 def _forced(variant: Variant) -> Variant:
