@@ -74,6 +74,8 @@ class Gpu(Backend):
                 "kerndyno_busy", 256 * info.limits["multiprocessors"], int(_BUSY_S * 1e9)
             )
         self._compare = Comparer(self._queues)
+        # Where the timer's buffers are the first that a process allocates, an H200 reads every kernel 0.09 µs longer.
+        self._first_allocation = self.allocate(0)
 
     @contextmanager
     def current(self) -> Iterator[None]:
