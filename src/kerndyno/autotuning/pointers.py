@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-_MOST_ADDRESSES, _LOWEST_ADDRESS = 2**16, 2**32
+_MOST_ADDRESSES = 2**16
+# The heap of a Python that was built for a fixed address starts low.
+_LOWEST_ON_HOST, _LOWEST_ON_GPU = 2**22, 2**32
 
 
 class Pointer(NamedTuple):
@@ -26,7 +28,8 @@ def pointers_in(tensors: Iterable[tuple[str, Any]]) -> Iterator[Pointer]:
         (name, one, addresses)
         for name, one in tensors
         if one.dtype in (torch.int64, torch.uint64) and one.numel() <= _MOST_ADDRESSES and one.is_contiguous()
-        if any(addresses := one.reshape(-1).tolist()) and min(filter(None, addresses)) >= _LOWEST_ADDRESS
+        if any(addresses := one.reshape(-1).tolist())
+        if min(filter(None, addresses)) >= (_LOWEST_ON_HOST if one.is_cpu else _LOWEST_ON_GPU)
     ]
     live = _by_storage() if tables else {}
     starts = sorted(live)
