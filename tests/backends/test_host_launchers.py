@@ -80,7 +80,8 @@ def test_a_launcher_takes_no_grid_and_its_arguments_must_fit(gpu):
         tune(launched(launcher, args=["x", "y"]), "cuda")
 
 
-def test_a_race_behind_a_launcher_is_found(gpu):
+@pytest.mark.parametrize(("safe", "status"), [(0, "wrong"), (1, "ok")])
+def test_a_race_behind_a_launcher_is_found(gpu, safe, status):
     body = """__shared__ float held[1024];
     FOR(i, n) held[i] = x[i];
     __syncthreads();
@@ -91,8 +92,8 @@ def test_a_race_behind_a_launcher_is_found(gpu):
     FOR(i, n) held[i] = 0;
     __syncthreads();
     if (held[threadIdx.x] != 0) y[0] = 0;"""
-    problem = launched(HEAD + "{ k<<<1, 256, 0, stream>>>(x, y, n); }", body, params={"SAFE": [0, 1]})
-    assert statuses(tune(problem, "cuda"), "SAFE") == {0: "wrong", 1: "ok"}
+    problem = launched(HEAD + "{ k<<<1, 256, 0, stream>>>(x, y, n); }", body, params={"SAFE": [safe]})
+    assert statuses(tune(problem, "cuda"), "SAFE") == {safe: status}
 
 
 def test_cublas_links_by_its_name(gpu):

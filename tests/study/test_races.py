@@ -101,9 +101,9 @@ def test_so_do_kernels_for_the_other_apis(device):
         return 3 * np.roll(x.reshape(ROWS, -1, BLOCK).sum(1), -64, 1)
 
     source, language = (OPENCL, "opencl") if device == "opencl" else (WGSL, "wgsl")
-    skipped = [0] if kd.device(device).is_software else [2, 1, 0]
-    results = tune(problem_of(source, language, reference, (ROWS, BLOCK), params={"SKIP": skipped}), device)
-    assert statuses(results, "SKIP") == {skip: "wrong" if skip else "ok" for skip in skipped}
+    for skip in [0] if kd.device(device).is_software else [2, 1, 0]:  # each alone, so that it is sure to be a finalist
+        results = tune(problem_of(source, language, reference, (ROWS, BLOCK), params={"SKIP": [skip]}), device)
+        assert statuses(results, "SKIP") == {skip: "wrong" if skip else "ok"}
 
 
 def test_so_does_an_openmp_region():

@@ -12,6 +12,8 @@ from kerndyno.study.checks.fresh_inputs import Fresh
 from kerndyno.study.study import Study
 
 _REPEATS, _REPEAT_S = 7, 0.005
+# A short kernel on a GPU has few barriers to show a race at, so it gets its runs even while other programs slow them.
+_SHORT_S, _SHORT_REPEAT_S = 1e-4, 0.25
 _RACE = "It has a race: it fails when some of its threads are held up. Look for a missing barrier."
 
 
@@ -50,7 +52,8 @@ def _racy_kernels(study: Study, candidates: Iterable[Candidate]) -> set[str]:
     """A build with delays that does not compile, fit or finish says nothing against the kernel."""
     if not (delayed := _delayed(study, candidates)):
         return set()
-    options, racy = study.options(repeats=_REPEATS, repeat_s=_REPEAT_S), set()
+    are_short = not study.device.is_host and all((one.cost_s or 0.0) < _SHORT_S for one in delayed.values())
+    options, racy = study.options(repeats=_REPEATS, repeat_s=_SHORT_REPEAT_S if are_short else _REPEAT_S), set()
     for spec, outcome, _ in list(study.share_out(list(delayed), options)):
         if outcome.status in ("wrong", "crashed"):
             study.settle(delayed[spec], replace(outcome, message=f"{_RACE} {outcome.message}"))
