@@ -87,7 +87,8 @@ def root(tmp_path_factory):
 
 
 def run(root, script, installed, driver, capability):
-    path = os.pathsep.join([*(str(root / name) for name in installed.split()), str(ROOT / "src")])
+    folders = [*(str(root / name) for name in installed.split()), str(ROOT / "src"), os.environ.get("PYTHONPATH")]
+    path = os.pathsep.join(filter(None, folders))
     added = {"PYTHONPATH": path, "LD_LIBRARY_PATH": root / "driver", "DRIVER": driver, "CAPABILITY": capability}
     environment = os.environ | {name: str(value) for name, value in added.items()}
     return json.loads(subprocess.check_output([sys.executable, "-c", script], env=environment))
