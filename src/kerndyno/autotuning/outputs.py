@@ -34,7 +34,7 @@ class Probe:
         buffers = self._guarded.buffers
         self._run()
         found = {
-            name: Written(np.array(self._backend.read(buffer.data)))
+            name: Written(self._copy_of(buffer.data))
             for name, buffer in buffers.items()
             if buffer.initial and self._differ(buffer.data, buffer.initial.region, buffer.plan.dtype)
         }
@@ -55,6 +55,10 @@ class Probe:
         self._launch()
         self._backend.finish()
 
+    def _copy_of(self, region: Region) -> Array:
+        self._backend.read_into(region, raw := np.empty(region.nbytes, np.uint8))
+        return raw
+
     def _differ(self, one: Region, other: Region, dtype: DType) -> bool:
         (found,) = self._backend.compare([BufferCheck(one, other, _bits(dtype))])
         return bool(found.count) if found else not np.array_equal(self._backend.read(one), self._backend.read(other))
@@ -69,7 +73,7 @@ class Probe:
     def _if_only_written(self, poisoned: GuardedBuffer, found: Mapping[str, Written]) -> Array | None:
         """What the run left in it, unless its poison has spread to a result. It may stay where nothing is written."""
         assert poisoned.initial
-        own, name = np.array(self._backend.read(poisoned.data)), poisoned.plan.name
+        own, name = self._copy_of(poisoned.data), poisoned.plan.name
         usual = {name: poisoned.initial.raw} | {other: written.raw for other, written in found.items()}
         for other, before in usual.items():
             buffer = self._guarded.buffers[other]
