@@ -9,7 +9,7 @@ import xxhash
 from kerndyno.backends.protocol import DeviceInfo
 
 # Raise it when a change to checking or timing means that stored trials must not be reused.
-_METHOD = 6
+_METHOD = 7
 # Variables that steer the loader, a driver or a library that a kernel may link to. A function's are traced besides.
 _EVERYWHERE = r"(DY)?LD_(PRELOAD|(FALLBACK_)?LIBRARY_PATH|INSERT_LIBRARIES|BIND_NOW)$"
 _ON_THE_HOST = (

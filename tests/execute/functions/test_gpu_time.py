@@ -203,4 +203,4 @@ def test_a_graph_is_counted_in_full(torch, graph, made, waits):
     measured = kd.measure(lambda: (launch(), waits and torch.cuda.synchronize()))
     assert (measured.timer, 300e-6 < measured.median_s < (325e-6 if "plain" in made else 400e-6)) == ("cupti", True)
     assert measured.busy_s > 290e-6
-    assert ("unrecorded" in measured.kernels_s) <= ("plain" not in made)
+    assert (measured.kernels_s.get("unrecorded", 0) > 0) <= ("plain" not in made)

@@ -74,7 +74,7 @@ class Gpu(Backend):
                 "kerndyno_busy", 256 * info.limits["multiprocessors"], int(_BUSY_S * 1e9)
             )
         self._compare = Comparer(self._queues)
-        # Where the timer's buffers are the first that a process allocates, an H200 reads every kernel 0.09 µs longer.
+        # An H200 times an empty kernel at 0.54 or 0.64 µs, by where the buffers lie. A new process then gets the lower.
         self._first_allocation = self.allocate(0)
 
     @contextmanager
