@@ -363,3 +363,20 @@ def test_ties_go_to_the_first_and_threads_tune_a_key_once(load, monkeypatch):
 def test_bad_arguments_are_named(load, options, message):
     with pytest.raises(kd.Error, match=message):
         kd.autotune(**options)(load(TWICE).kernel)
+
+
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_a_compiled_graph_takes_the_latest_definition_of_a_kernel(load):
+    text = """
+    @autotune(configs(1, 3), key=KEY)
+    @triton.jit
+    def defined_twice(x, n, WAY: tl.constexpr):
+        tl.store(x, n)
+    """
+    old, new = (load(text.replace("KEY", key)).defined_twice for key in ("[]", "['n']"))
+    pytest.importorskip("torch._higher_order_ops.triton_kernel_wrap")  # which brings the next one in
+    from kerndyno.autotuning import compiled_graphs
+
+    launch = compiled_graphs._Launch(compiled_graphs._identity(new.fn), new.configs, {}, [], {})
+    assert compiled_graphs._identity(old.fn) == launch.kernel
+    assert compiled_graphs._decode(compiled_graphs._encode(launch))[1].keys == ["n"]

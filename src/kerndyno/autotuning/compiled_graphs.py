@@ -121,7 +121,8 @@ def _encode(launch: _Launch) -> str:
 def _decode(text: str) -> tuple[_Launch, Any, list[str], dict[str, int]]:
     """With an autotuner for these configs, the constants that they set, and the place of each by those constants."""
     launch: _Launch = pickle.loads(base64.b64decode(text))
-    named = (one for one in [*KNOWN.values()] if name_of(one.base_fn) == launch.kernel[0])
+    # The latest, since one that a notebook has defined anew may live on.
+    named = (one for one in reversed([*KNOWN.values()]) if name_of(one.base_fn) == launch.kernel[0])
     if not (original := next((one for one in named if _identity(layers_of(one)[-1]) == launch.kernel), None)):
         raise Error(f"A compiled graph launches {launch.kernel[0]}, which this process lacks. Import its module first.")
     *layers, jitted = layers_of(original.fn)
