@@ -145,5 +145,12 @@ def test_the_other_builds_with_delays_compile(device, source, language, delays, 
     assert kd.device(device).compile(variant.unit.text, "sums", constants=variant.constants, language=language)
 
 
+@pytest.mark.parametrize("builtin", ["workgroup_id", "global_invocation_id"])
+def test_each_workgroup_of_wgsl_gets_delays_of_its_own(builtin, tmp_path):
+    source = f"struct Unused {{ @builtin({builtin}) other: vec3u }}\n" + WGSL.replace("workgroup_id", builtin)
+    text = delayed(source, "wgsl", tmp_path).unit.text
+    assert re.findall(r"kerndyno_position = (\w+);\s*(\w+)", text) == [("group", "kerndyno_delay")]
+
+
 def test_a_kernel_with_one_thread_or_with_barriers_only_in_comments_gets_no_second_build(tmp_path):
     assert delayed("void sums(float* y) {\n/*\n#pragma omp barrier\n*/\n}", "c", tmp_path) is None

@@ -16,6 +16,7 @@ _LONGEST_DELAY, _SHORTEST_DELAY = 256, 32
 _FULL_DELAY_UP_TO_S = 0.004
 _COMMENT = r"//[^\n]*|/\*.*?\*/"
 _OPENMP = r"^[ \t]*#[ \t]*pragma[ \t]+omp[ \t]+"
+_WGSL_POSITION = r"@builtin\(\s*(?:workgroup_id|global_invocation_id)\s*\)\s*(\w+)[^;{}]*\{"
 _PRELUDES = {"cuda": "delay.cuh", "opencl": "delay_opencl.h", "c": "delay.h", "cpp": "delay.h", "wgsl": "delay.wgsl"}
 
 
@@ -30,6 +31,8 @@ def with_delays(variant: Variant, time_s: float) -> Variant | None:
     delayed = _insert(body, _places(variant), call)
     if delayed == body and unit.language not in ("cuda", "opencl"):  # whose headers may hold the kernel
         return None
+    if unit.language == "wgsl":
+        delayed = _insert(delayed, [_WGSL_POSITION], r"kerndyno_position = \1;")
     length = max(_SHORTEST_DELAY, _LONGEST_DELAY >> int(time_s / _FULL_DELAY_UP_TO_S).bit_length())
     prelude = Path(__file__).with_name(_PRELUDES[unit.language]).read_text(encoding="utf-8")
     prelude = prelude.replace("KERNDYNO_DELAY", f"{length}u")
@@ -53,7 +56,7 @@ def _places(variant: Variant) -> list[str]:
 def _insert(text: str, places: list[str], call: str) -> str:
     """A call at the start of a line gets that line to itself, since a directive may follow."""
     bare = re.sub(_COMMENT, lambda comment: re.sub(r"[^\n]", " ", comment[0]), text, flags=re.DOTALL)
-    ends = {found.end() for place in places for found in re.finditer(place, bare, re.MULTILINE)}
-    for end in sorted(ends, reverse=True):
-        text = f"{text[:end]} {call} " + "\n" * (text[end - 1] == "\n") + text[end:]
+    calls = {found.end(): found.expand(call) for place in places for found in re.finditer(place, bare, re.MULTILINE)}
+    for end in sorted(calls, reverse=True):
+        text = f"{text[:end]} {calls[end]} " + "\n" * (text[end - 1] == "\n") + text[end:]
     return text
