@@ -159,6 +159,12 @@ def test_a_message_gives_the_worst_error_and_a_tolerance_that_passes(device):
     assert [trial.status for trial in tune(twice_problem(kernels, args=args)).trials] == ["ok"]
 
 
+def test_a_huge_output_is_not_searched_for_its_worst_error(monkeypatch):
+    monkeypatch.setattr("kerndyno.measuring.guarded._MOST_DESCRIBED", 999)
+    (trial,) = tune(twice("cpu", TWICE + "y[3] = 7; y[700] = 9;")).trials
+    assert re.fullmatch(r"y is wrong in 2 of 1,000 values\. First, y\[3\] is 7\.0, expected [\d.]+\.", trial.message)
+
+
 def test_a_check_that_gives_an_array_says_how_many_fail_and_where():
     kernels = [twice_kernel("cpu", TWICE + "y[123] = y[456] = 0;")]
     (trial,) = tune(twice_problem(kernels, reference=None, check=lambda x, y: (y == 2 * x).reshape(10, 100))).trials

@@ -47,7 +47,8 @@ def autotune(
         params: In place of `configs`, the values of each constant, and of `num_warps` and `num_stages`.
         where: Rules for `params`, as for a `Kernel`. They may also name the kernel's arguments.
         budget: The most configs to try for a key. A longer list is searched.
-        timeout_s: The limit for one config's runs. Compiling does not count.
+        timeout_s: The limit for one config's runs, and as much again for each GiB of arguments.
+            Compiling does not count.
     """
     try:
         import_module("triton")  # by itself first: under `pin`, its import is what imports the next

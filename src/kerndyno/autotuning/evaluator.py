@@ -170,8 +170,9 @@ class CallEvaluator(Evaluator):
             self._prepared.add(launch)
             outcome = ask(worker, Prepare(launch), SETUP_LIMIT_S)
         if not outcome.needs_restart:
-            # A probe makes a run for each buffer, and goes through the outputs on the host.
-            limit_s = self._timeout_s * (1 + isinstance(request, Expect) * self._snapshot.layout.nbytes / 2**28)
+            # A probe makes a run for each buffer and goes through the outputs on the host. So may a run, for margins.
+            nbytes = self._snapshot.layout.nbytes
+            limit_s = self._timeout_s * (1 + (nbytes / 2**28 if isinstance(request, Expect) else nbytes // 2**30))
             with locks.turn_on(self._device):
                 outcome = ask(worker, request, limit_s)
         if outcome.needs_restart:

@@ -15,6 +15,8 @@ from kerndyno.spec import dtypes
 from kerndyno.spec.dtypes import Array, DType
 
 _BYTES = np.dtype(np.uint8)
+# Looking for the worst of more values than this takes the host seconds, which count against a trial's time limit.
+_MOST_DESCRIBED = 2**26
 
 # Gives an output the next wider margins.
 Widen = Callable[[GuardedBuffer], None]
@@ -168,31 +170,33 @@ class GuardedBuffers:
         assert buffer.initial and buffer.expected
         plan, initial, expected = buffer.plan, buffer.flat(buffer.initial.raw), buffer.flat(buffer.expected.raw)
         found = find_mismatches(initial, expected, 0, 0)
-        return Fault(f"{_first_of(plan, found, initial, expected)}: the kernel left all of {plan.name} as it was.")
+        text = _first_of(plan, found, initial[found.first], expected[found.first])
+        return Fault(f"{text}: the kernel left all of {plan.name} as it was.")
 
     def _describe_wrong(self, test: _Test, found: Mismatches) -> Fault:
-        plan, compared = test.buffer.plan, self._on_host(test)
-        actual, expected = compared[:2]
+        plan, count = test.buffer.plan, _per_item(test.buffer.plan.dtype)
         got, wanted = (self._bytes_at(r, found.first, plan.dtype) for r in (test.actual, test.expected.region))
-        offset = found.first // _per_item(plan.dtype) * plan.dtype.itemsize
+        offset = found.first // count * plan.dtype.itemsize
         if not np.array_equal(wanted, test.expected.raw[offset : offset + wanted.size]):
             return Fault("The kernel wrote far outside its buffers. Check its index arithmetic.", True)
+        actual, expected = (dtypes.from_bytes(raw, (count,), plan.dtype)[found.first % count] for raw in (got, wanted))
         if plan.is_returned:  # -1 is also the poison
-            return Fault(f"The return value {plan.name} is {actual[0]!s}, expected {expected[0]!s}.")
+            return Fault(f"The return value {plan.name} is {actual!s}, expected {expected!s}.")
         text = _first_of(plan, found, actual, expected)
         if plan.role == "out" and any((got == poison).all() for poison in POISONS):
             return Fault(f"{text}: that is the poison, so it was never written, or only added to.")
-        return Fault(f"{text}. {describe_worst(*compared, plan.subscript)}".strip())
+        worst = describe_worst(*self._on_host(test), plan.subscript) if plan.slots <= _MOST_DESCRIBED else ""
+        return Fault(f"{text}. {worst}".strip())
 
 
 def _per_item(dtype: DType) -> int:
     return 2 if dtypes.is_packed(dtype) else 1
 
 
-def _first_of(plan: BufferPlan, found: Mismatches, actual: Array, expected: Array) -> str:
+def _first_of(plan: BufferPlan, found: Mismatches, actual: object, expected: object) -> str:
     return (
         f"{plan.name} is wrong in {found.count:,} of {math.prod(plan.shape):,} values. "
-        f"First, {plan.subscript(found.first)} is {actual[found.first]!s}, expected {expected[found.first]!s}"
+        f"First, {plan.subscript(found.first)} is {actual!s}, expected {expected!s}"
     )
 
 
