@@ -366,7 +366,8 @@ def test_bad_arguments_are_named(load, options, message):
 
 
 @pytest.mark.parametrize("device", ["cpu"], indirect=True)
-def test_a_compiled_graph_takes_the_latest_definition_of_a_kernel(load):
+def test_a_compiled_graph_takes_the_latest_definition_of_a_kernel(load, monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "0")  # as under torch.compile; nothing is launched
     text = """
     @autotune(configs(1, 3), key=KEY)
     @triton.jit
