@@ -381,3 +381,11 @@ def test_a_compiled_graph_takes_the_latest_definition_of_a_kernel(load, monkeypa
     launch = compiled_graphs._Launch(compiled_graphs._identity(new.fn), new.configs, {}, [], {})
     assert compiled_graphs._identity(old.fn) == launch.kernel
     assert compiled_graphs._decode(compiled_graphs._encode(launch))[1].keys == ["n"]
+
+
+def test_low_numbers_are_addresses_only_if_all_of_them_are(monkeypatch):
+    from kerndyno.autotuning import pointers
+
+    monkeypatch.setattr(pointers, "_by_storage", lambda: {2**23: torch.zeros(64)})
+    for numbers, count in (([2**23, 0, 2**23 + 8], 2), ([2**23, 2**24], 0)):
+        assert len([*pointers.pointers_in([("table", torch.tensor(numbers))])]) == count

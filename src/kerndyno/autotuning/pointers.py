@@ -34,10 +34,14 @@ def pointers_in(tensors: Iterable[tuple[str, Any]]) -> Iterator[Pointer]:
     live = _by_storage() if tables else {}
     starts = sorted(live)
     for name, table, addresses in tables if live else ():
+        found = []
         for place, address in enumerate(addresses):
             target = live[start := starts[bisect_right(starts, address) - 1]]
             if start <= address < start + target.untyped_storage().nbytes():
-                yield Pointer(f"{name}[{place}]", table, place, address, target)
+                found.append(Pointer(f"{name}[{place}]", table, place, address, target))
+        # Among numbers as low as that heap, a few of any data lie in a tensor by chance.
+        if len(found) == len(given := [*filter(None, addresses)]) or min(given) >= _LOWEST_ON_GPU:
+            yield from found
 
 
 def _by_storage() -> dict[int, Any]:
