@@ -145,11 +145,22 @@ def test_the_other_builds_with_delays_compile(device, source, language, delays, 
     assert kd.device(device).compile(variant.unit.text, "sums", constants=variant.constants, language=language)
 
 
-@pytest.mark.parametrize("builtin", ["workgroup_id", "global_invocation_id"])
-def test_each_workgroup_of_wgsl_gets_delays_of_its_own(builtin, tmp_path):
-    source = f"struct Unused {{ @builtin({builtin}) other: vec3u }}\n" + WGSL.replace("workgroup_id", builtin)
-    text = delayed(source, "wgsl", tmp_path).unit.text
-    assert re.findall(r"kerndyno_position = (\w+);\s*(\w+)", text) == [("group", "kerndyno_delay")]
+@on("wgpu")
+@pytest.mark.parametrize(
+    ("parameters", "positions"),
+    [
+        ("@builtin(workgroup_id) group: vec3u", ["group"]),
+        ("@builtin(global_invocation_id) id: vec3<u32>,", ["id"]),
+        ("given: Place", ["given.group"]),
+        ("/* /* nested */ @builtin(workgroup_id) gone: vec3u */", []),
+    ],
+)
+def test_each_workgroup_of_wgsl_gets_delays_of_its_own(device, parameters, positions, tmp_path):
+    source = f"""struct Place {{ @builtin(local_invocation_index) me: u32, @builtin(workgroup_id) group: vec3u }}
+    @compute @workgroup_size(BLOCK) fn sums({parameters}) {{ workgroupBarrier(); }}"""
+    variant = delayed(source, "wgsl", tmp_path)
+    assert re.findall(r"kerndyno_position = (\S+);\s*kerndyno_delay", variant.unit.text) == positions
+    assert kd.device(device).compile(variant.unit.text, "sums", constants=variant.constants, language="wgsl")
 
 
 def test_a_kernel_with_one_thread_or_with_barriers_only_in_comments_gets_no_second_build(tmp_path):

@@ -16,7 +16,8 @@ _LONGEST_DELAY, _SHORTEST_DELAY = 256, 32
 _FULL_DELAY_UP_TO_S = 0.004
 _COMMENT = r"//[^\n]*|/\*.*?\*/"
 _OPENMP = r"^[ \t]*#[ \t]*pragma[ \t]+omp[ \t]+"
-_WGSL_POSITION = r"@builtin\(\s*(?:workgroup_id|global_invocation_id)\s*\)\s*(\w+)[^;{}]*\{"
+_WGSL_POSITION = r"@builtin\(\s*(?:workgroup_id|global_invocation_id)\s*\)\s*(\w+)\s*:"
+_UP_TO_BODY = r"[^;{}*]*\{"  # a star is the end of a nested comment
 _PRELUDES = {"cuda": "delay.cuh", "opencl": "delay_opencl.h", "c": "delay.h", "cpp": "delay.h", "wgsl": "delay.wgsl"}
 
 
@@ -32,7 +33,7 @@ def with_delays(variant: Variant, time_s: float) -> Variant | None:
     if delayed == body and unit.language not in ("cuda", "opencl"):  # whose headers may hold the kernel
         return None
     if unit.language == "wgsl":
-        delayed = _insert(delayed, [_WGSL_POSITION], r"kerndyno_position = \1;")
+        delayed = _with_position(delayed)
     length = max(_SHORTEST_DELAY, _LONGEST_DELAY >> int(time_s / _FULL_DELAY_UP_TO_S).bit_length())
     prelude = Path(__file__).with_name(_PRELUDES[unit.language]).read_text(encoding="utf-8")
     prelude = prelude.replace("KERNDYNO_DELAY", f"{length}u")
@@ -53,9 +54,20 @@ def _places(variant: Variant) -> list[str]:
     return [*starts, rf"(?<=[;{{}}])\s*{barrier}\s*\([^;{{}}]*\)\s*;"]
 
 
+def _with_position(text: str) -> str:
+    """WGSL tells only an entry point which workgroup it is in: by a parameter, or by a member of one."""
+    for struct, member in re.findall(rf"\bstruct\s+(\w+)\s*\{{[^}}]*?{_WGSL_POSITION}", _bare(text)):
+        text = _insert(text, [rf"[(,]\s*(\w+)\s*:\s*{struct}\b{_UP_TO_BODY}"], rf"kerndyno_position = \1.{member};")
+    return _insert(text, [_WGSL_POSITION + _UP_TO_BODY], r"kerndyno_position = \1;")
+
+
+def _bare(text: str) -> str:
+    return re.sub(_COMMENT, lambda comment: re.sub(r"[^\n]", " ", comment[0]), text, flags=re.DOTALL)
+
+
 def _insert(text: str, places: list[str], call: str) -> str:
     """A call at the start of a line gets that line to itself, since a directive may follow."""
-    bare = re.sub(_COMMENT, lambda comment: re.sub(r"[^\n]", " ", comment[0]), text, flags=re.DOTALL)
+    bare = _bare(text)
     calls = {found.end(): found.expand(call) for place in places for found in re.finditer(place, bare, re.MULTILINE)}
     for end in sorted(calls, reverse=True):
         text = f"{text[:end]} {calls[end]} " + "\n" * (text[end - 1] == "\n") + text[end:]
