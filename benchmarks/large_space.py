@@ -6,6 +6,9 @@ Needs kernel-tuner and an NVIDIA GPU. Every config is timed first. Kernel Tuner'
 times, and the one that needs the fewest evaluations then runs on the GPU. It is stopped at its first config within 1%,
 which no user could do. kerndyno runs at its defaults until it stops by itself, and again after an edit to the kernel.
 Each run is in a new process with empty caches, and its clock starts after the imports.
+
+Kernel Tuner is also spared the configs that need too many registers to launch. Its `nvcuda` back end misses that error
+in 1.5.0, and then ends the whole search because the output is wrong.
 """
 
 import math
@@ -53,6 +56,15 @@ def point(config):
     return tuple(int(config[name]) for name in PARAMS)
 
 
+def only(configs):
+    """A restriction for Kernel Tuner."""
+
+    def allows(config):
+        return point(config) in configs
+
+    return allows
+
+
 def tune(source, **options):
     kernel = kd.Kernel(source, params=PARAMS, where=RULES, launch=gemm.launch)
     problem = kd.Problem("gemm", args=gemm.args, reference=lambda a, b: a @ b, kernels=[kernel])
@@ -64,7 +76,7 @@ def tune(source, **options):
 def every_time_s():
     elapsed_s, results = tune(SOURCE, strategy="exhaustive")
     print(f"Every config of {len(results.trials):,} took {elapsed_s:.1f} s on {kd.device('cuda').model}", flush=True)
-    return {point(trial.config): trial.median_s or math.inf for trial in results.trials}
+    return {point(trial.config): trial.median_s for trial in results.trials if trial.median_s}
 
 
 def with_kerndyno(source, seed):
@@ -72,7 +84,7 @@ def with_kerndyno(source, seed):
     return elapsed_s, len(results.trials), point(results.best[0].config)
 
 
-def with_kernel_tuner(strategy, seed, good):
+def with_kernel_tuner(strategy, seed, times_s, good):
     from kernel_tuner import tune_kernel
 
     def stop_if_good(result):
@@ -91,7 +103,7 @@ def with_kernel_tuner(strategy, seed, good):
             (gemm.N, gemm.N),
             [a, b, np.zeros_like(a), np.int32(gemm.N)],
             PARAMS,
-            restrictions=RULES,
+            restrictions=only(times_s),
             grid_div_x=["block_size_x", "TN"],
             grid_div_y=["block_size_y", "TM"],
             answer=[None, None, a @ b, None],
@@ -117,15 +129,14 @@ def evaluations_needed(times_s, good, name):
             tried.add(config)
             if config in good:
                 raise Reached
-        failed = {"__error__": util.RuntimeFailedConfig()}
-        return [{"time": 1e3 * times_s[one]} if times_s[one] < math.inf else failed for one in map(tuple, configs)]
+        return [{"time": 1e3 * times_s[config]} for config in map(tuple, configs)]
 
-    space, counts = Searchspace(PARAMS, RULES, 1024), []
+    space, counts = Searchspace(PARAMS, only(times_s), 1024), []
     for seed in REPLAYED_SEEDS:
         random.seed(seed), np.random.seed(seed)
         tried, budget = set(), util.TuningBudget(max_fevals=MOST_EVALUATIONS)
         options = Options(strategy_options={"max_fevals": MOST_EVALUATIONS}, budget=budget, tune_params=PARAMS)
-        options.update(objective=["time"], objective_higher_is_better=[False], verbose=False, restrictions=RULES)
+        options.update(objective=["time"], objective_higher_is_better=[False], verbose=False)
         with suppress(Reached, util.StopCriterionReached):
             strategy_map[name].tune(space, SimpleNamespace(run=run, add_strategy_time=lambda _: None), options)
         counts.append(len(tried) if tried & good else math.inf)
@@ -160,7 +171,7 @@ def main():
             run("kerndyno", ours, with_kerndyno, source, seed)
             source.write_text(SOURCE.read_text().replace(*EDIT))
             run("after the edit", ours, with_kerndyno, source, seed)
-            run(strategy, theirs, with_kernel_tuner, strategy, seed, good)
+            run(strategy, theirs, with_kernel_tuner, strategy, seed, times_s, good)
     first_s, again_s, theirs_s = map(statistics.fmean, runs_s.values())
     print(
         f"kerndyno is {theirs_s / first_s:.1f} times as fast. After the edit it takes {again_s / first_s:.0%} as long."
