@@ -5,7 +5,8 @@
 Needs kernel-tuner and an NVIDIA GPU. Every config is timed first. Kernel Tuner's strategies are replayed on those
 times, and the one that needs the fewest evaluations then runs on the GPU. It is stopped at its first config within 1%,
 which no user could do. kerndyno runs at its defaults until it stops by itself, and again after an edit to the kernel.
-Each run is in a new process with empty caches, and its clock starts after the imports.
+The time until it had measured its own first such config is given too. Each run is in a new process with empty caches,
+and its clock starts after the imports.
 
 Kernel Tuner is also spared the configs that need too many registers to launch. Its `nvcuda` back end misses that error
 in 1.5.0, and then ends the whole search because the output is wrong.
@@ -68,20 +69,27 @@ def only(configs):
 def tune(source, **options):
     kernel = kd.Kernel(source, params=PARAMS, where=RULES, launch=gemm.launch)
     problem = kd.Problem("gemm", args=gemm.args, reference=lambda a, b: a @ b, kernels=[kernel])
-    tuner, start = kd.tune, time.perf_counter()
-    results = tuner(problem, "cuda", **options)
-    return time.perf_counter() - start, results
+    tuner, start, done_after_s = kd.tune, time.perf_counter(), {}
+
+    def progress(label, done, total):
+        if label.startswith("Tuning"):
+            done_after_s.setdefault(done, time.perf_counter() - start)
+
+    results = tuner(problem, "cuda", progress=progress, **options)
+    elapsed_s = time.perf_counter() - start
+    return elapsed_s, results, {point(trial.config): done_after_s[trial.order + 1] for trial in results.trials}
 
 
 def every_time_s():
-    elapsed_s, results = tune(SOURCE, strategy="exhaustive")
+    elapsed_s, results, _ = tune(SOURCE, strategy="exhaustive")
     print(f"Every config of {len(results.trials):,} took {elapsed_s:.1f} s on {kd.device('cuda').model}", flush=True)
     return {point(trial.config): trial.median_s for trial in results.trials if trial.median_s}
 
 
-def with_kerndyno(source, seed):
-    elapsed_s, results = tune(source, seed=seed)
-    return elapsed_s, len(results.trials), point(results.best[0].config)
+def with_kerndyno(source, seed, good):
+    elapsed_s, results, tried_after_s = tune(source, seed=seed)
+    reached_s = min(tried_after_s.get(config, math.inf) for config in good)
+    return elapsed_s, reached_s, len(results.trials), point(results.best[0].config)
 
 
 def with_kernel_tuner(strategy, seed, times_s, good):
@@ -114,7 +122,8 @@ def with_kernel_tuner(strategy, seed, times_s, good):
             metrics={"stop": stop_if_good},
             quiet=True,
         )
-    return time.perf_counter() - start, len(set(tried)), tried[-1]
+    elapsed_s, winner = time.perf_counter() - start, min(tried, key=times_s.get)
+    return elapsed_s, elapsed_s if winner in good else math.inf, len(set(tried)), winner
 
 
 def evaluations_needed(times_s, good, name):
@@ -161,16 +170,17 @@ def main():
     runs_s = {}
 
     def run(label, *task):
-        elapsed_s, count, winner = in_new_process(*task)
+        elapsed_s, reached_s, count, winner = in_new_process(*task)
         runs_s.setdefault(label, []).append(elapsed_s)
-        print(f"{label:24}{elapsed_s:6.1f} s, {count:3} configs, {times_s[winner] / best_s - 1:.1%} behind", flush=True)
+        outcome = f"{times_s[winner] / best_s - 1:.1%} behind, within 1% after {reached_s:.1f} s"
+        print(f"{label:24}{elapsed_s:6.1f} s, {count:3} configs, {outcome}", flush=True)
 
     for seed in SEEDS:
         with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
             (source := Path(ours, SOURCE.name)).write_text(SOURCE.read_text())
-            run("kerndyno", ours, with_kerndyno, source, seed)
+            run("kerndyno", ours, with_kerndyno, source, seed, good)
             source.write_text(SOURCE.read_text().replace(*EDIT))
-            run("after the edit", ours, with_kerndyno, source, seed)
+            run("after the edit", ours, with_kerndyno, source, seed, good)
             run(strategy, theirs, with_kernel_tuner, strategy, seed, times_s, good)
     first_s, again_s, theirs_s = map(statistics.fmean, runs_s.values())
     print(
