@@ -2,11 +2,11 @@
 
     python benchmarks/large_space.py
 
-Needs kernel-tuner and an NVIDIA GPU. Every config is timed first. Kernel Tuner's strategies are replayed on those
-times, and the one that needs the fewest evaluations then runs on the GPU. It is stopped at its first config within 1%,
-which no user could do. kerndyno runs at its defaults until it stops by itself, and again after an edit to the kernel.
-The time until it had measured its own first such config is given too. Each run is in a new process with empty caches,
-and its clock starts after the imports.
+Needs kernel-tuner, an NVIDIA GPU and ten minutes. Every config is timed first. Kernel Tuner's strategies are replayed
+on those times, and the one that needs the fewest evaluations then runs on the GPU. It is stopped at its first config
+within 1%, which no user could do. kerndyno runs at its defaults until it stops by itself, and again after an edit to
+the kernel. The time until it had measured its own first such config is given too. Each run is in a new process with
+empty caches, and its clock starts after the imports.
 
 Kernel Tuner is also spared the configs that need too many registers to launch. Its `nvcuda` back end misses that error
 in 1.5.0, and then ends the whole search because the output is wrong.
@@ -167,12 +167,15 @@ def main():
         needed = dict(zip(STRATEGIES, cores.map(partial(evaluations_needed, times_s, good), STRATEGIES), strict=True))
     strategy = min(needed, key=needed.get)
     print(f"{len(good)} are within 1% of {best_s * 1e3:.4f} ms. Kernel Tuner's evaluations to reach one: {needed}")
-    runs_s = {}
+    runs_s, missed = {}, []
 
     def run(label, *task):
         elapsed_s, reached_s, count, winner = in_new_process(*task)
         runs_s.setdefault(label, []).append(elapsed_s)
-        outcome = f"{times_s[winner] / best_s - 1:.1%} behind, within 1% after {reached_s:.1f} s"
+        if winner not in good:
+            missed.append(label)
+        reached = "never within 1%" if reached_s == math.inf else f"within 1% after {reached_s:.1f} s"
+        outcome = f"{times_s[winner] / best_s - 1:.1%} behind, {reached}"
         print(f"{label:24}{elapsed_s:6.1f} s, {count:3} configs, {outcome}", flush=True)
 
     for seed in SEEDS:
@@ -183,9 +186,8 @@ def main():
             run("after the edit", ours, with_kerndyno, source, seed, good)
             run(strategy, theirs, with_kernel_tuner, strategy, seed, times_s, good)
     first_s, again_s, theirs_s = map(statistics.fmean, runs_s.values())
-    print(
-        f"kerndyno is {theirs_s / first_s:.1f} times as fast. After the edit it takes {again_s / first_s:.0%} as long."
-    )
+    print(f"kerndyno takes {first_s:.1f} s on average, and {again_s / first_s:.0%} of that after the edit.")
+    print(f"Kernel Tuner takes {theirs_s / first_s:.1f} times as long. Runs not within 1%: {missed or 'none'}")
 
 
 if __name__ == "__main__":
